@@ -66,7 +66,7 @@ class Draft:
             )
         if not met:
             warn_short(plan)
-        if given is not None and plan.index.kind == "hnsw":
+        if given is not None and plan.index.kind in ("hnsw", "ivf"):
             plan = replace(plan, asked=replace(asked, least_effort=plan.tuning.effort))
         return plan
 

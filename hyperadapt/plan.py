@@ -139,7 +139,8 @@ class Budgets:
         plan, most = self.plan, self.engine.max_limit
         if k > most:
             raise UnsupportedError(f"this engine returns at most {most:,} rows a query, not {k:,}")
-        growth = max(1, k / PLANNING_K)
+        # Planning asks for one more, to leave a row itself out. That must get no more effort.
+        growth = max(1, k / (PLANNING_K + 1))
         limit = plan.strategy.limit or k + math.ceil((plan.tuning.shortlist - PLANNING_K) * growth)
         if plan.strategy.ordered and not (rescore or plan.strategy.certified):
             limit = k

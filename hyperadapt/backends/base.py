@@ -27,6 +27,7 @@ class Costs:
     scanned_number: float  # the same, for each number in it
     effort: float = 1.0  # an indexed probe, for each unit of `ef`
     product_scan: float = 1.0  # a scan by inner product, as a share of one by L2
+    listed_row: float | None = None  # a row or centre under IVF, where `auto` may choose that
     trip: float = 0.0  # a tenth of what a round takes for one query, since some come alone
 
 

@@ -10,11 +10,13 @@ from hyperadapt.dataset import Dataset
 from hyperadapt.indexes import AnyIndex
 from hyperadapt.plan import Asked, Plan
 from hyperadapt.planner.candidates import FEW_ROWS, ranked
-from hyperadapt.planner.trial import Candidate
+from hyperadapt.planner.prices import Candidate
 from hyperadapt.planner.tuner import Tuner
 from hyperadapt.spec.points import Points
 from hyperadapt.strategies import AnyStrategy
 
+_LISTS_TO_TRY = 3
+_LIST_ALLOWANCE = 1.15
 _INDEXES_TO_TRY = 3
 _INDEXES_BEFORE_REFUSING = 8  # where there is no scan to fall back on
 _RISE_BEFORE_MOVING_ON = 12  # in effort; by then the next layout is likely to be cheaper
@@ -41,9 +43,19 @@ def choose(
     end = next((at for at, candidate in enumerate(ranking) if candidate in scans), len(ranking))
     tuner = Tuner(data, engine, given)
     tried: list[Plan] = []
-    indexed = ranking[: min(end, _INDEXES_TO_TRY if scans else _INDEXES_BEFORE_REFUSING)]
+    count = _INDEXES_TO_TRY if scans else _INDEXES_BEFORE_REFUSING
+    # Lists are built in a fiftieth of a graph's time, so they are tried first, until they cost more.
+    lists = [c for c in ranking[:end] if c.plan.index.kind == "ivf" and index is None]
+    indexed = [c for c in ranking[:end] if c not in lists][:count]
+    for candidate in lists[:_LISTS_TO_TRY]:
+        most = _most_effort(candidate, min(_LIST_ALLOWANCE * c.cost for c in [*indexed, *scans]))
+        plan, met = tuner.tune(realise(candidate.plan), candidate.plan, most, patient=True)
+        if met:
+            return replace(plan, reason=_reason(plan, ranking, tried)), True
+        tried.append(plan)
     for candidate in [*indexed, *scans]:
-        last, most = candidate not in indexed[:-1], _most_effort(candidate, scans)
+        last = candidate not in indexed[:-1]
+        most = _most_effort(candidate, scans[0].cost if scans else math.inf)
         most = most if last else min(most, _RISE_BEFORE_MOVING_ON * candidate.plan.tuning.effort)
         plan, met = tuner.tune(realise(candidate.plan), candidate.plan, most, patient=last)
         if met:
@@ -57,11 +69,11 @@ def choose(
     ), False
 
 
-def _most_effort(candidate: Candidate, scans: list[Candidate]) -> float:
-    """Past this, scanning would be cheaper."""
-    if not scans or not candidate.index_cost:
+def _most_effort(candidate: Candidate, cost: float) -> float:
+    """Past this, the candidate costs more."""
+    if not candidate.index_cost:
         return math.inf
-    room = max(scans[0].cost - candidate.cost, 0) / candidate.index_cost
+    room = max(cost - candidate.cost, 0) / candidate.index_cost
     return candidate.plan.tuning.effort * (1 + room)
 
 

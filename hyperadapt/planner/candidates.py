@@ -6,15 +6,17 @@ import numpy as np
 
 from hyperadapt.backends.base import Capabilities
 from hyperadapt.dataset import Dataset
-from hyperadapt.indexes import HNSW, AnyIndex, Flat
+from hyperadapt.indexes import HNSW, IVF, AnyIndex, Flat
 from hyperadapt.plan import Asked, Plan, Tuning
-from hyperadapt.planner.trial import Candidate, Trial
+from hyperadapt.planner.prices import Candidate
+from hyperadapt.planner.trial import Trial
 from hyperadapt.spec.points import Points
 from hyperadapt.strategies import AnyStrategy, Lift, Native, Shells
 from hyperadapt.strategies.shells import DEFAULT_EDGES, even_edges, span, with_room
 
 FEW_ROWS = 2000  # too few to tell what the collection will become
 _TRIAL_NUMBERS = 1 << 23
+_TRIAL_ROWS = 1 << 17
 _FIT_NUMBERS = 1 << 22
 _NEAR_TIE = 1.08
 # How many rows the innermost shell might hold. They are few, and the neighbours of many.
@@ -22,6 +24,7 @@ _INNER_ROWS = (150, 600)
 # A shell that one probe returns whole spares a second round for the points nearest the origin.
 _CENTRE_ROWS = 12
 _CORE_ROWS = (1000, 4000)
+_NARROW = 64  # dimensions; with more, clusters overlap too much for IVF to beat a graph
 
 
 def ranked(
@@ -34,17 +37,16 @@ def ranked(
 ) -> list[Candidate]:
     """`strategy` and `index` are fixed where they are not None."""
     typical = data.sample(_FIT_NUMBERS).points(slice(None))
-    tuning = Tuning(effort=max(24 if data.dim <= 32 else 64, asked.least_effort))
     groups = []
     for encoding in [strategy] if strategy else _encodings(data, engine, index):
         encoding.fit_points(typical, data.space)
         groups.append([
-            Plan(strategy=encoding, width=data.width, index=kind, asked=asked, tuning=tuning)
+            _starting_plan(encoding, kind, data, asked)
             for kind in ([index] if index else _indexes(encoding, data, engine))
         ])  # fmt: skip
     if sum(map(len, groups)) == 1 or len(data) < FEW_ROWS:
         return [Candidate(plan, 0) for plans in groups for plan in plans]
-    trial = Trial(data.sample(_TRIAL_NUMBERS), len(data), engine, given)
+    trial = Trial(data.sample(min(_TRIAL_NUMBERS, _TRIAL_ROWS * data.width)), len(data), engine, given)
     priced = [candidate for plans in groups for candidate in trial.price(plans)]
     if not engine.rewrites:
         priced = _able_to_grow(priced)
@@ -54,6 +56,15 @@ def ranked(
         first = next(at for at, other in enumerate(priced) if other.cost <= least * _NEAR_TIE)
         ranking.append(priced.pop(first))
     return ranking
+
+
+def _starting_plan(strategy: AnyStrategy, index: AnyIndex, data: Dataset, asked: Asked) -> Plan:
+    """The least effort that the tuner may keep: it has room for rows written later."""
+    effort = 24 if data.dim <= 32 else 64
+    if isinstance(index, IVF):
+        effort = max(2, index.lists(len(data)) // 32 if asked.index else 0)
+    tuning = Tuning(effort=max(effort, asked.least_effort))
+    return Plan(strategy=strategy, width=data.width, index=index, asked=asked, tuning=tuning)
 
 
 def _able_to_grow(priced: list[Candidate]) -> list[Candidate]:
@@ -107,4 +118,6 @@ def _indexes(strategy: AnyStrategy, data: Dataset, engine: Capabilities) -> list
         return [*usable, Flat()] if len(data) >= 100 else [Flat(), *usable]
     if isinstance(strategy, Lift) or data.dim + 2 > engine.max_indexed_dimension:
         return [Flat()]
+    if engine.costs.listed_row and isinstance(strategy, Shells) and data.dim <= _NARROW:
+        return [Flat(), IVF(), *usable]
     return [Flat(), *usable]

@@ -43,9 +43,6 @@ class Tuner:
         plan = replace(plan, tuning=replace(plan.tuning, log_gaps=log_gaps, log_keys=log_keys))
         if plan.certified and len(self.data) <= self.engine.max_limit:
             return plan, True
-        if isinstance(plan.index, IVF):
-            nprobe = max(1, plan.index.lists(len(self.data)) // 32)
-            plan = replace(plan, tuning=replace(plan.tuning, effort=nprobe))
         number, stalled, best, climbed = 0, 0, plan, False
         while True:
             sample = self._sample(number, plan)

@@ -15,6 +15,7 @@ from hyperadapt.spec.hits import Hits, Id, Metadata, Results
 from hyperadapt.spec.limits import checked_k
 from hyperadapt.spec.points import Floats, Ints, Points
 from hyperadapt.spec.products import largest_products
+from hyperadapt.spec.reach import groups_in_reach
 from hyperadapt.spec.spaces import Space, checked_space
 from hyperadapt.spec.tolerances import FLOAT64_UNIT, lift_margin
 
@@ -64,19 +65,31 @@ def smallest(rows: Ints, keys: Floats, k: int) -> tuple[Ints, Floats]:
 
 
 def _nearest_in(x: Points, y: Points, k: int) -> tuple[Ints, Floats]:
-    lifted = formulas.lift(y)
-    stored = lifted.astype(np.float32)
+    rows, keys = np.empty((len(x), k), np.int64), np.empty((len(x), k))
+    stored = formulas.lift(y).astype(np.float32)
+    for queries, kept in groups_in_reach(x, y, k):
+        if kept is None:
+            rows[queries], keys[queries] = _scan(x[queries], y, stored, k)
+        else:
+            found, keys[queries] = _scan(x[queries], y.take(kept), stored.take(kept, axis=0), k)
+            rows[queries] = kept[found]
+    return rows, keys
+
+
+def _scan(x: Points, y: Points, stored: Floats, k: int) -> tuple[Ints, Floats]:
     width = min(len(y), k + _SPARE_CANDIDATES + k // 8)
     probes = formulas.lift_probe(x, lift_margin(x.dim)).astype(np.float32)
     scores, found = largest_products(probes, stored, width)
     rows, keys = np.empty((len(x), k), np.int64), np.empty((len(x), k))
     for part in blocks(len(x), width * x.dim):
-        found_keys = formulas.key(x[part, None], y[found[part]])
+        found_keys = formulas.key(x[part, None], y.take(found[part]))
         rows[part], keys[part] = smallest(found[part], found_keys, k)
     if width < len(y):
         unsure = np.flatnonzero(~(-scores[:, -1] >= keys[:, -1]) & (keys[:, -1] > 0))
-        for part in blocks(len(unsure), len(y), 1 << 22):
-            _settle(x, y, lifted, unsure[part], rows, keys)
+        if len(unsure):
+            lifted = formulas.lift(y)
+            for part in blocks(len(unsure), len(y), 1 << 22):
+                _settle(x, y, lifted, unsure[part], rows, keys)
     return rows, keys
 
 

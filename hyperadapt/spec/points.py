@@ -30,6 +30,10 @@ class Points:
     def __getitem__(self, rows: Any) -> "Points":
         return Points(self.ball[rows], self.gap[rows])
 
+    def take(self, rows: Ints) -> "Points":
+        """As indexing by row numbers, and several times as fast."""
+        return Points(self.ball.take(rows, axis=0), self.gap.take(rows))
+
     @property
     def dim(self) -> int:
         return int(self.ball.shape[-1])

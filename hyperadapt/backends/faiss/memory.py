@@ -218,6 +218,7 @@ class MemoryBackend(Backend):
             scanned_number=0.0001,
             effort=0.3,
             product_scan=0.3,
+            listed_row=0.005,
             trip=5,
         ),
         max_limit=1 << 40,
