@@ -8,6 +8,7 @@ import multiprocessing
 import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +17,16 @@ import typer
 
 import hyperadapt as ha
 from benchmarks.common import row
+from benchmarks.fillers import BATCH, FILLERS
 from hyperadapt.checks import corpora
 from hyperadapt.targets import resolve
 
-SPACE, BATCH = ha.Lorentz(-0.1), 4000
+SPACE = ha.Lorentz(-0.1)
 
 
-def main(target: str = "pgvector", rows: int = 1_280_000):
-    with tempfile.TemporaryDirectory() as folder, resolve(target).start() as running:
-        path, uri = Path(folder, "vectors.npy"), None if target == "faiss" else running.uri
+def main(targets: list[str], rows: int = 1_280_000):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "vectors.npy")
         file = np.lib.format.open_memmap(path, "w+", np.float32, (rows, 513))
         for start in range(0, rows, 20_000):
             count = min(20_000, rows - start)
@@ -32,15 +34,22 @@ def main(target: str = "pgvector", rows: int = 1_280_000):
                 "clip-band", count, seed=start, dim=512
             ).vectors
         file.flush()
-        taken = {}
-        for name, fill in {"bare": BARE[target], "hyperadapt": ours}.items():
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                taken[name], peak = pool.apply(measured, (fill, uri, path))
-            row(target, name, f"{taken[name]:.1f} s", f"{peak / 1e6:,.0f} MB")
-        row(target, "over the bare client", f"{taken['hyperadapt'] / taken['bare'] - 1:+.0%}")
+        row("engine", "bare", "bare, with originals", "hyperadapt", "over each")
+        for target in targets:
+            bare = FILLERS[target]
+            fills = partial(bare, originals=False), partial(bare, originals=True), ours
+            figures = [on_a_new_engine(target, fill, path) for fill in fills]
+            over = ", ".join(f"{figures[-1][0] / taken - 1:+.0%}" for taken, _ in figures[:-1])
+            row(target, *(f"{taken:.1f} s, {peak / 1e6:,.0f} MB" for taken, peak in figures), over)
+
+
+def on_a_new_engine(target, fill, path):
+    with resolve(target).start() as running, multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(measured, (fill, None if target == "faiss" else running.uri, path))
 
 
 def measured(fill, uri, path):
+    ha.connect(uri).close()  # imports the client, which is not timed
     peak, done = [0], threading.Event()
 
     def watch():
@@ -61,39 +70,6 @@ def ours(uri, vectors):
     plan = ha.Plan(strategy=strategy, width=vectors.shape[1], index=ha.Flat())
     ha.connect(uri).create("ingested", vectors, space=SPACE, plan=plan)
 
-
-def centered(vectors):
-    height = vectors[:BATCH, 0].mean()
-    for start in range(0, len(vectors), BATCH):
-        batch = np.array(vectors[start : start + BATCH])
-        batch[:, 0] -= height
-        yield start, batch
-
-
-def bare_faiss(uri, vectors):
-    import faiss
-
-    index = faiss.IndexFlatIP(vectors.shape[1])
-    for _, batch in centered(vectors):
-        index.add(batch)
-
-
-def bare_pgvector(uri, vectors):
-    import psycopg
-    from pgvector.psycopg import register_vector
-
-    with psycopg.connect(uri, autocommit=True) as connection:
-        register_vector(connection)
-        connection.execute(f"CREATE TABLE bare (id int PRIMARY KEY, v vector({vectors.shape[1]}))")
-        with connection.cursor().copy("COPY bare FROM STDIN (FORMAT BINARY)") as copy:
-            copy.set_types(["int4", "vector"])
-            for start, batch in centered(vectors):
-                for each in enumerate(batch, start):
-                    copy.write_row(each)
-        connection.execute("DROP TABLE bare")
-
-
-BARE = {"faiss": bare_faiss, "pgvector": bare_pgvector}
 
 if __name__ == "__main__":
     typer.run(main)

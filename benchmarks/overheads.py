@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import faiss
@@ -12,6 +13,9 @@ import typer
 
 import hyperadapt as ha
 from benchmarks.common import found_ids, load, race, recalls, row, summary
+
+BEAMS = [ha.HNSW(ef=2**n) for n in range(4, 10)]
+LISTS = [ha.IVF(nprobe=2**n) for n in range(7)]
 
 app = typer.Typer()
 warnings.simplefilter("ignore", ha.RecallWarning)
@@ -78,32 +82,34 @@ def storage(source: str, lorentz: float | None = None):
 @app.command()
 def planning(sources: list[str], lorentz: float | None = None):
     """`create` with `auto` against building its plan alone; then its search against others."""
-    row("data", "plan", "create", "the build alone", "the best by hand", "auto's time over that")
+    row("data", "plan", "recall", "create", "its build", "the best by hand", "auto over that")
     for corpus in (load(source, lorentz) for source in sources):
         db, options = ha.connect(), {"vectors": corpus.vectors, "space": corpus.space}
         start = time.perf_counter()
         auto = db.create("auto", **options)
         planned = time.perf_counter()
         db.create("again", **options, plan=auto.plan)
+        reached = f"{recalls(corpus, found_ids(auto, corpus.queries)).mean():.4f}"
         times = f"{planned - start:.1f} s", f"{time.perf_counter() - planned:.1f} s"
         rivals = list(by_hand(corpus))
         runs = (lambda c=c, q=corpus.queries: found_ids(c, q) for c in [auto, *rivals])
-        ours, *theirs = race(*runs)
+        ours, *theirs = race(*runs, rounds=9)
         best = summary(rivals[np.argmin(theirs)].plan)
-        row(corpus.name, summary(auto.plan), *times, best, f"{ours / min(theirs) - 1:+.0%}")
+        over = f"{ours / min(theirs) - 1:+.0%}"
+        row(corpus.name, summary(auto.plan), reached, *times, best, over)
 
 
 def by_hand(corpus):
-    """Every strategy, on a scan and on the cheapest graph setting that reaches 0.99."""
+    """Every strategy, on a scan and on the cheapest setting of each index that reaches 0.99."""
     radii = np.sort(corpus.space.radius(corpus.vectors)) * corpus.space.scale
     cores = [ha.Shells(edges=(radii[rows] - 1e-3,), core=True) for rows in (500, 2000)]
     ordered = [kind(limit=12) for kind in (ha.SignFlip, ha.Centered, ha.Balanced, ha.Lift)]
-    pairs = [(strategy, ha.Flat()) for strategy in ordered]
+    pairs = [(strategy, [ha.Flat()]) for strategy in ordered]
     graphs = [ordered[2], ha.Cosine(), ha.Prefetch(limit=20), ha.Prefetch(limit=100), ha.Shells()]
-    pairs += [(strategy, ha.HNSW()) for strategy in [*graphs, *cores]]
-    for strategy, index in pairs:
+    pairs += [(strategy, BEAMS) for strategy in [*graphs, *cores]]
+    pairs += [(strategy, LISTS) for strategy in [*graphs, *cores]]
+    for strategy, ladder in pairs:
         strategy = strategy.fit(corpus.vectors, corpus.space)
-        ladder = [index] if index.kind == "flat" else [ha.HNSW(ef=2**n) for n in range(4, 10)]
         for items in with_each(corpus, strategy, ladder):
             if recalls(corpus, found_ids(items, corpus.queries)).mean() >= 0.99:
                 yield items
@@ -119,6 +125,18 @@ def with_each(corpus, strategy, indexes):
     for index in indexes:
         items.store.save_manifest(replace(items.plan, index=index).to_json())
         yield items
+
+
+@app.command()
+def scale(names: list[str], small: int = 100_000, large: int = 1_000_000):
+    """The time of a query on a built-in corpus at one size, against that at another."""
+    for name in names:
+        runs = []
+        for corpus in (load(f"{name}:{rows}") for rows in (small, large)):
+            items = ha.connect().create("c", corpus.vectors, space=corpus.space)
+            runs.append(partial(found_ids, items, corpus.queries))
+        before, after = race(*runs, rounds=15)
+        row(name, f"{after / before:.1f}×")
 
 
 @app.command()

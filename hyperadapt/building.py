@@ -86,7 +86,7 @@ class Draft:
                 self._progress("writing", done, len(data))
                 with self._store.lock:
                     self._store.check(records)
-                    self._store.upsert(records)
+                    self._store.insert(records)
                 done += len(records)
             self._progress("writing", done, len(data))
         self._progress("indexing", 0, 1)

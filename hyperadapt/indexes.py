@@ -75,7 +75,9 @@ class IVF(Index, frozen=True, tag="ivf"):
 
     def lists(self, rows: int) -> int:
         """How many clusters to make of `rows` rows."""
-        return max(1, min(self.nlist or int(min(rows**0.5, rows / 39)), rows))
+        # Once the rows outgrow the cache, reading a list costs more than choosing among them.
+        usual = min(max(rows**0.5, rows / 400), 2 * rows**0.5, rows / 39)
+        return max(1, min(self.nlist or int(usual), rows))
 
 
 class EngineIndex(Index, frozen=True, tag="engine"):

@@ -43,6 +43,7 @@ class Capabilities:
     max_dimension: int = 16_384
     max_indexed_dimension: int = 16_384
     links: int = 16  # the `m` of a graph that the planner chooses
+    least_ef: int = 24  # and the least effort that it tries: more than needed, where that is cheap
     mixed_metrics: bool = False  # shells may differ in metric
     rewrites: bool = False  # it has one owner, and implements `Store.rewrite`
     embedded: bool = False  # it runs in this process
@@ -112,6 +113,10 @@ class Store(ABC):
     @abstractmethod
     def upsert(self, records: Records) -> None:
         """Write any number of rows. A row replaces the one with its id, in whichever shell."""
+
+    def insert(self, records: Records) -> None:
+        """Write to a draft rows that it does not hold. No row need be looked for."""
+        self.upsert(records)
 
     def claim(self) -> None:  # noqa: B027
         """Called before each write, for a store that has one writer at a time."""

@@ -122,6 +122,16 @@ class LanceStore(Store):
             self._backend.db.drop_table(self._header.table, ignore_missing=True)
 
     def upsert(self, records: Records) -> None:
+        with self._latest(write=True) as table:
+            merge = table.merge_insert("key").when_matched_update_all()
+            merge.when_not_matched_insert_all().execute(self._arrow(records), on_bad_vectors="null")
+            self._compact(table)
+
+    def insert(self, records: Records) -> None:
+        with self._latest(write=True) as table:
+            table.add(self._arrow(records), on_bad_vectors="null")
+
+    def _arrow(self, records: Records) -> Any:
         tags, numbers = zip(*records.copies, strict=True)
         columns = [records.keys, records.entries, records.packed_originals, records.shells, tags]
         columns += [
@@ -132,11 +142,7 @@ class LanceStore(Store):
         for shell in range(self.layout.shells):
             absent = pa.array(records.shells != shell)
             columns.append(pa.FixedSizeListArray.from_arrays(values, self._dim, mask=absent))
-        with self._latest(write=True) as table:
-            merge = table.merge_insert("key").when_matched_update_all()
-            data = pa.table(columns, schema=self.schema)
-            merge.when_not_matched_insert_all().execute(data, on_bad_vectors="null")
-            self._compact(table)
+        return pa.table(columns, schema=self.schema)
 
     def delete(self, ids: Sequence[Id] | None, where: Filter | None) -> None:
         with self._latest(write=True) as table:

@@ -16,7 +16,7 @@ from hyperadapt.spec.points import Points
 from hyperadapt.strategies import AnyStrategy
 
 _LISTS_TO_TRY = 3
-_LIST_ALLOWANCE = 1.15
+_LIST_ALLOWANCE = 1.4  # times the price of a graph, which assumes the least effort
 _INDEXES_TO_TRY = 3
 _INDEXES_BEFORE_REFUSING = 8  # where there is no scan to fall back on
 _RISE_BEFORE_MOVING_ON = 12  # in effort; by then the next layout is likely to be cheaper
@@ -41,21 +41,25 @@ def choose(
     if asked.recall > 0.9999 and scans:
         ranking = scans
     end = next((at for at, candidate in enumerate(ranking) if candidate in scans), len(ranking))
+    lists = [c for c in ranking[:end] if c.plan.index.kind == "ivf" and index is None]
+    others = [c for c in ranking[:end] if c not in lists]
+    others = others[: _INDEXES_TO_TRY if scans else _INDEXES_BEFORE_REFUSING]
     tuner = Tuner(data, engine, given)
     tried: list[Plan] = []
-    count = _INDEXES_TO_TRY if scans else _INDEXES_BEFORE_REFUSING
-    # Lists are built in a fiftieth of a graph's time, so they are tried first, until they cost more.
-    lists = [c for c in ranking[:end] if c.plan.index.kind == "ivf" and index is None]
-    indexed = [c for c in ranking[:end] if c not in lists][:count]
+    sure = scans  # what to fall back on: a scan, or lists that have met the recall
+    # Lists take a fiftieth of a graph's time to build, so they go first.
     for candidate in lists[:_LISTS_TO_TRY]:
-        most = _most_effort(candidate, min(_LIST_ALLOWANCE * c.cost for c in [*indexed, *scans]))
+        most = _most_effort(candidate, sure)
         plan, met = tuner.tune(realise(candidate.plan), candidate.plan, most, patient=True)
-        if met:
+        if not met:
+            tried.append(plan)
+            continue
+        found = candidate.tuned_to(plan)
+        sure, others = [min([found, *sure], key=lambda each: each.cost)], others[:1]
+        if found in sure and all(found.cost <= _LIST_ALLOWANCE * each.cost for each in others):
             return replace(plan, reason=_reason(plan, ranking, tried)), True
-        tried.append(plan)
-    for candidate in [*indexed, *scans]:
-        last = candidate not in indexed[:-1]
-        most = _most_effort(candidate, scans[0].cost if scans else math.inf)
+    for candidate in [*others, *sure]:
+        last, most = candidate not in others[:-1], _most_effort(candidate, sure)
         most = most if last else min(most, _RISE_BEFORE_MOVING_ON * candidate.plan.tuning.effort)
         plan, met = tuner.tune(realise(candidate.plan), candidate.plan, most, patient=last)
         if met:
@@ -69,11 +73,11 @@ def choose(
     ), False
 
 
-def _most_effort(candidate: Candidate, cost: float) -> float:
-    """Past this, the candidate costs more."""
-    if not candidate.index_cost:
+def _most_effort(candidate: Candidate, rivals: list[Candidate]) -> float:
+    """Past this, a rival would be cheaper."""
+    if not rivals or not candidate.index_cost or candidate in rivals:
         return math.inf
-    room = max(cost - candidate.cost, 0) / candidate.index_cost
+    room = max(rivals[0].cost - candidate.cost, 0) / candidate.index_cost
     return candidate.plan.tuning.effort * (1 + room)
 
 

@@ -41,7 +41,7 @@ def ranked(
     for encoding in [strategy] if strategy else _encodings(data, engine, index):
         encoding.fit_points(typical, data.space)
         groups.append([
-            _starting_plan(encoding, kind, data, asked)
+            _starting_plan(encoding, kind, data, engine, asked)
             for kind in ([index] if index else _indexes(encoding, data, engine))
         ])  # fmt: skip
     if sum(map(len, groups)) == 1 or len(data) < FEW_ROWS:
@@ -58,9 +58,11 @@ def ranked(
     return ranking
 
 
-def _starting_plan(strategy: AnyStrategy, index: AnyIndex, data: Dataset, asked: Asked) -> Plan:
-    """The least effort that the tuner may keep: it has room for rows written later."""
-    effort = 24 if data.dim <= 32 else 64
+def _starting_plan(
+    strategy: AnyStrategy, index: AnyIndex, data: Dataset, engine: Capabilities, asked: Asked
+) -> Plan:
+    """With the effort that the tuner climbs from."""
+    effort = engine.least_ef if data.dim <= 32 else 64
     if isinstance(index, IVF):
         effort = max(2, index.lists(len(data)) // 32 if asked.index else 0)
     tuning = Tuning(effort=max(effort, asked.least_effort))

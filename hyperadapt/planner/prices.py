@@ -7,10 +7,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from hyperadapt.backends.base import Costs
+from hyperadapt.indexes import IVF
 from hyperadapt.plan import Plan, Tuning
 from hyperadapt.spec.points import Floats, Ints, Mask
 
-_DOUBT = 8
+_DOUBT, _DOUBT_OF_LISTS = 8, 2  # how much more effort a thick shell may take
 _ROWS_TO_OPEN_LISTS = 600  # what an IVF probe costs before it reads a row
 
 
@@ -19,6 +20,10 @@ class Candidate:
     plan: Plan
     cost: float  # rough microseconds a query
     index_cost: float = 0.0  # the part of it that grows with the effort
+
+    def tuned_to(self, plan: Plan) -> "Candidate":
+        index_cost = self.index_cost * plan.tuning.effort / self.plan.tuning.effort
+        return Candidate(plan, self.cost - self.index_cost + index_cost, index_cost)
 
 
 @dataclass
@@ -44,18 +49,18 @@ class Prices:
         scan = sizes * (costs.scanned_row + costs.scanned_number * layout.dim)
         self._scan = np.where(is_l2, scan, scan * costs.product_scan)
         breadth = 1 + layout.dim / 64
-        if plan.index.kind == "ivf" and costs.listed_row:
-            # There are about as many lists as each has rows.
-            step = costs.listed_row * np.sqrt(sizes) * breadth
-            self._start = step + costs.listed_row * _ROWS_TO_OPEN_LISTS
+        if isinstance(plan.index, IVF) and costs.listed_row:
+            lists = np.array([plan.index.lists(int(size)) for size in sizes])
+            step, doubt = costs.listed_row * breadth * sizes / lists, _DOUBT_OF_LISTS
+            self._start = costs.listed_row * (breadth * lists + _ROWS_TO_OPEN_LISTS)
         else:
             step = costs.effort * np.log2(sizes + 2) / math.log2(100_000) * breadth
-            self._start = np.zeros(len(sizes))
+            self._start, doubt = np.zeros(len(sizes)), _DOUBT
         self._scanned = ~is_l2 | (self._scan < 2 * (self._start + step * plan.tuning.effort))
         self._scanned[np.argmax(sizes * is_l2)] = not is_l2.any()
         self._scanned |= plan.index.kind == "flat"
         self.tried = ~self._scanned & small & (plan.index.kind == "hnsw")  # given a graph
-        self._step = step * np.where(thick & ~self.tried, _DOUBT, 1)
+        self._step = step * np.where(thick & ~self.tried, doubt, 1)
 
     def of(self, work: Work) -> Candidate:
         plan, costs, shell = self._plan, self._costs, work.shell

@@ -20,6 +20,7 @@ from hyperadapt.spec.spaces import Space, checked_space
 from hyperadapt.spec.tolerances import FLOAT64_UNIT, lift_margin
 
 _DOCUMENT_NUMBERS = 1 << 22
+_BOUNDS_IN_CACHE = 1 << 19
 _SPARE_CANDIDATES = 6
 
 
@@ -88,7 +89,7 @@ def _scan(x: Points, y: Points, stored: Floats, k: int) -> tuple[Ints, Floats]:
         unsure = np.flatnonzero(~(-scores[:, -1] >= keys[:, -1]) & (keys[:, -1] > 0))
         if len(unsure):
             lifted = formulas.lift(y)
-            for part in blocks(len(unsure), len(y), 1 << 22):
+            for part in blocks(len(unsure), len(y), _BOUNDS_IN_CACHE):
                 _settle(x, y, lifted, unsure[part], rows, keys)
     return rows, keys
 
@@ -99,7 +100,7 @@ def _settle(x: Points, y: Points, lifted: Floats, unsure: Ints, rows: Ints, keys
     bounds = -formulas.lift_probe(x[unsure], lift_margin(x.dim, 2 * FLOAT64_UNIT)) @ lifted.T
     for query, lower in zip(unsure, bounds, strict=True):
         candidates = np.flatnonzero(lower <= keys[query, -1] * (1 + 1e-12))
-        found_keys = formulas.key(x[query], y[candidates])
+        found_keys = formulas.key(x[query], y.take(candidates))
         best = np.argpartition(found_keys, k - 1)[:k]
         best = best[np.argsort(found_keys[best])]
         rows[query], keys[query] = candidates[best], found_keys[best]

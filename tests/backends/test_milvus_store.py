@@ -58,7 +58,7 @@ def records(ids, shells=0, vectors=None, metadata=None):
 def filled(backend, rows, index, metrics=("l2",), name=None):
     layout = Layout(rows.vectors.shape[1], rows.vectors.shape[1], metrics, index)
     store = backend.create(name or f"t{uuid.uuid4().hex}", layout, "{}")
-    store.upsert(rows)
+    store.insert(rows)
     store.build(index)
     store.publish()
     return store

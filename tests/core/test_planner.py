@@ -53,7 +53,7 @@ def test_recall_and_an_index_come_with_growth(backend, start):
     encoding = items.plan.strategy
     for begin in range(start, 30_000, 2500):
         items.upsert(tree.vectors[order[begin : begin + 2500]], ids=range(begin, begin + 2500))
-    assert items.plan.index.kind == "hnsw"
+    assert items.store.index_proof(items.request(tree.queries[0]))
     assert items.plan.rows > 15_000
     assert (items.plan.strategy == encoding) == (backend is Shared)
     assert recalls(items, tree.queries, tree.vectors).mean() >= 0.99

@@ -1,7 +1,7 @@
 """One of our collections: a head, which holds the manifest, and its parts."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import chromadb
@@ -106,11 +106,17 @@ class ChromaStore(Store):
                 )
 
     def upsert(self, records: Records) -> None:
+        self._by_page(records, self._versions.write)
+
+    def insert(self, records: Records) -> None:
+        self._by_page(records, self._versions.add)
+
+    def _by_page(self, records: Records, write: Callable[[Records], None]) -> None:
         longest = max(map(len, records.entries), default=0) + 32 * self.layout.dim
         step = max(1, min(parts.PAGE, _MOST_BYTES // longest))
         with self._connection.errors():
             for start in range(0, len(records), step):
-                self._versions.write(records.take(slice(start, start + step)))
+                write(records.take(slice(start, start + step)))
 
     def delete(self, ids: Sequence[Id] | None, where: Filter | None) -> None:
         with self._connection.errors():

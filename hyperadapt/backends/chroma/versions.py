@@ -76,7 +76,7 @@ class Versions:
             self._change(
                 self._head.add, [note], [[hash(note) % 10**6]], uris=[" ".join(records.keys)]
             )
-        self._add(records)
+        self.add(records)
         self._settle(records.keys)
         if note:
             self._change(self._head.delete, [note])
@@ -100,7 +100,8 @@ class Versions:
     def _settle(self, keys: Sequence[str]) -> None:
         self.remove(older for versions in self.locate(keys) for older in versions[:-1])
 
-    def _add(self, records: Records) -> None:
+    def add(self, records: Records) -> None:
+        """At most a page of rows, beside any versions that they have."""
         spelled = list(map(fields.spell, records.keys, records.entries, records.packed_originals))
         metadata = fields.metadata_of(records)
         for number, rows in self._place(records, metadata).items():

@@ -154,7 +154,8 @@ class MemoryStore(Store):
     def _reset(self, layout: Layout, manifest: str) -> None:
         self.layout, self._manifest = layout, manifest
         self._table = Table(layout.width)
-        self._shells = [Shell(layout.dim, metric) for metric in layout.metrics]
+        indexed = layout.index.label != "flat"
+        self._shells = [Shell(layout.dim, metric, indexed) for metric in layout.metrics]
         self._views: dict[Filter | None, list[View]] = {}
         self._index = Flat()
 
@@ -216,12 +217,13 @@ class MemoryBackend(Backend):
             candidate=0.1,
             scanned_row=0.002,
             scanned_number=0.0001,
-            effort=0.3,
+            effort=0.5,
             product_scan=0.3,
             listed_row=0.005,
             trip=5,
         ),
         max_limit=1 << 40,
+        least_ef=16,
         mixed_metrics=True,
         rewrites=True,
         embedded=True,

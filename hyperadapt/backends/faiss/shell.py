@@ -6,9 +6,10 @@ from typing import Any
 import faiss
 import numpy as np
 
+from hyperadapt.backends.faiss.columns import Column, SpillingColumn
 from hyperadapt.backends.faiss.factory import searching_part, trained_index
 from hyperadapt.backends.faiss.kernels import scan
-from hyperadapt.backends.faiss.table import Column
+from hyperadapt.backends.faiss.lists import Lists
 from hyperadapt.indexes import AnyIndex
 from hyperadapt.probes import Metric, Probe
 from hyperadapt.spec.oracle import smallest
@@ -21,8 +22,9 @@ _SCANNED_ROWS_A_STEP = 40  # an index spends on each unit of effort what a scan 
 class Block:
     """Vectors to scan, and their positions in the table."""
 
-    def __init__(self, dim: int) -> None:
-        self.vectors, self.positions = Column(np.float32, dim), Column(np.int64)
+    def __init__(self, dim: int, seldom_read: bool = False) -> None:
+        self.vectors = (SpillingColumn if seldom_read else Column)(np.float32, dim)
+        self.positions = Column(np.int64)
 
     def __len__(self) -> int:
         return len(self.positions.values)
@@ -47,9 +49,9 @@ class Block:
 
 
 class Shell:
-    def __init__(self, dim: int, metric: Metric) -> None:
+    def __init__(self, dim: int, metric: Metric, indexed: bool) -> None:
         self.metric = metric
-        self.all = Block(dim)
+        self.all = Block(dim, seldom_read=indexed)  # an index has a copy of its own
         self.drop_index()
 
     def drop_index(self) -> None:
@@ -65,10 +67,13 @@ class Shell:
         """Take an index that was made from the first `covered` rows, and add the others."""
         self.index, self.inner = index, searching_part(index)
         self.graph = getattr(self.inner, "hnsw", None)
-        self.clustered = hasattr(self.inner, "nprobe")
+        self.clustered, self._effort = hasattr(self.inner, "nprobe"), 0
         self.labels.extend(labels)
         vectors, positions = self.all.vectors.values, self.all.positions.values
         left_out = ~np.isin(positions[:covered], labels)
+        self._lists = None
+        if isinstance(index, faiss.IndexIVFFlat) and self.metric == "l2":
+            self._lists = Lists(index, vectors[:covered][~left_out] if len(labels) else vectors)
         self.loose.extend(vectors[:covered][left_out], positions[:covered][left_out])
         self._add_to_index(vectors[covered:], positions[covered:])
 
@@ -78,13 +83,13 @@ class Shell:
             self._add_to_index(vectors, positions)
 
     def search_index(self, probes: Floats, limit: int, effort: int) -> tuple[Ints, Floats]:
-        if self.graph is not None:
-            self.graph.efSearch = max(effort, limit)
-        elif self.clustered:
-            self.inner.nprobe = max(effort, 1)
+        self._set_effort(max(effort, 1 if self.clustered else limit))
         scores = np.empty((len(probes), limit), np.float32)
         labels, at = np.empty(scores.shape, np.int64), faiss.swig_ptr
-        self.index.search_c(len(probes), at(probes), limit, at(scores), at(labels))
+        if self._lists:
+            self._lists.search(probes, self._effort, scores, labels)
+        else:
+            self.index.search_c(len(probes), at(probes), limit, at(scores), at(labels))
         positions = self.labels.values.take(labels) if self.index.ntotal else labels
         scores = scores if self.metric == "l2" else -scores
         if np.count_nonzero(labels[:, -1] < 0):
@@ -94,16 +99,26 @@ class Shell:
             return smallest(np.hstack([positions, more[0]]), np.hstack([scores, more[1]]), limit)
         return positions, scores
 
+    def _set_effort(self, effort: int) -> None:
+        """Only when it changes: Faiss's setters are slow."""
+        if effort != self._effort and self.graph is not None:
+            self.graph.efSearch = effort
+        elif effort != self._effort and self.clustered:
+            self.inner.nprobe = effort
+        self._effort = effort
+
     def _add_to_index(self, vectors: Floats, positions: Ints) -> None:
+        hidden = self._lists.would_hide(vectors) if self._lists else None
         if self.graph is not None and len(vectors) > _COPIES_THAT_TRAP:
             # Equal vectors link only to each other, and a search that enters them never leaves.
             # A collision of these sums only moves a row to the scan.
             mixer = np.random.default_rng(0).integers(2**63, size=vectors.shape[1], dtype=np.uint64)
             sums = np.einsum("ij,j->i", vectors.view(np.uint32), mixer)
             _, group, copies = np.unique(sums, return_inverse=True, return_counts=True)
-            if (crowded := copies[group] > _COPIES_THAT_TRAP).any():
-                self.loose.extend(vectors[crowded], positions[crowded])
-                vectors, positions = vectors[~crowded], positions[~crowded]
+            hidden = copies[group] > _COPIES_THAT_TRAP
+        if hidden is not None and hidden.any():
+            self.loose.extend(vectors[hidden], positions[hidden])
+            vectors, positions = vectors[~hidden], positions[~hidden]
         self.labels.extend(positions)
         self.index.add(vectors)
 
@@ -158,4 +173,4 @@ class View:
 
 def index_work() -> int:
     """A count, kept by Faiss, that rises whenever a graph or a list of clusters is searched."""
-    return int(faiss.cvar.hnsw_stats.ndis + faiss.cvar.indexIVF_stats.nq)
+    return int(faiss.cvar.hnsw_stats.ndis + faiss.cvar.indexIVF_stats.ndis)

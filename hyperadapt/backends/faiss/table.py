@@ -6,30 +6,14 @@ from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from hyperadapt import filters
+from hyperadapt.backends.faiss.columns import Column, SpillingColumn
 from hyperadapt.backends.records import Records, Rows
 from hyperadapt.spec.hits import Id, Metadata
 from hyperadapt.spec.points import Floats, Ints, Mask
-
-
-class Column:
-    """An array that grows at its end, and widens its dtype when it must."""
-
-    def __init__(self, dtype: Any, *width: int) -> None:
-        self.values = self._room = np.empty((0, *width), dtype)
-
-    def extend(self, more: np.ndarray) -> None:
-        size, dtype = len(self.values), np.promote_types(self._room.dtype, more.dtype)
-        if size + len(more) > len(self._room) or dtype != self._room.dtype:
-            # Untouched pages cost nothing, so spare room is cheaper than copying again.
-            self._room = np.empty((2 * size + len(more), *self._room.shape[1:]), dtype)
-            self._room[:size] = self.values
-        self._room[size : size + len(more)] = more
-        self.values = self._room[: size + len(more)]
 
 
 class Table(Rows):
@@ -40,7 +24,7 @@ class Table(Rows):
     def __init__(self, width: int) -> None:
         self._ids: list[Id] = []
         self._texts: list[str] = []
-        self._originals = Column(np.float16, width)
+        self._originals = SpillingColumn(np.float16, width)
         self._gaps, self._levels = Column(np.float64), Column(np.float64)
         self._alive = Column(bool)
         self._positions: dict[Id, int] = {}

@@ -80,7 +80,7 @@ class ServerStore(OwnStore):
         self._noted_at = -_NOTES_LAST
         self.table.before_read = self._await_swap
         self._unindexed: tuple[float, set[int]] = -_NOTES_LAST, set()
-        self._drafted: set[int] = set()
+        self._written = 0  # rows; a draft cannot be counted before it is loaded
 
     @classmethod
     def read_notes(cls, connection: Connection, description: Any) -> dict[str, str]:
@@ -116,16 +116,16 @@ class ServerStore(OwnStore):
         )
 
     def upsert(self, records: Records) -> None:
-        # An upsert logs a delete for each row, which slows loading. A draft has no other writer.
-        keys = set(map(hash, records.keys)) if self._draft else set()
-        method = "Insert" if self._draft and self._drafted.isdisjoint(keys) else "Upsert"
-        self._drafted |= keys
-        if method == "Upsert" and self.layout.shells > 1 and _misroutes(self.connection):
+        if self.layout.shells > 1 and _misroutes(self.connection):
             if len(records) >= _BULK:
                 records = self._insert_new(records)
             if len(records):
                 self._scatter()
-        self._write(method, records)
+        self._write("Upsert", records)
+
+    def insert(self, records: Records) -> None:
+        # An upsert logs a delete for each row, which slows loading.
+        self._write("Insert", records)
 
     def _insert_new(self, records: Records) -> Records:
         """Insert the rows that are new, which routes them rightly, and give the others."""
@@ -141,18 +141,15 @@ class ServerStore(OwnStore):
         return records if raced else records.take(np.flatnonzero(~is_new))
 
     def _write(self, method: str, records: Records) -> None:
+        self._written += len(records)
         for batch in columns.batches(records, self._labels, self.table.half):
             timestamp = self.table.call(method, **batch).timestamp
             self.connection.catch_up(self.table.collection, timestamp)
 
-    def publish(self) -> None:
-        super().publish()
-        self._drafted = set()
-
     def build(self, index: AnyIndex) -> None:
         self.manifest()
         loaded = self.table.loaded()
-        rows = len(self._drafted) if self._draft else self.count()
+        rows = self._written if self._draft else self.count()
         small = isinstance(index, Flat) and rows <= _SMALL
         wanted = self._index() if small else self._native(index, rows)
         # A large scan is sealed too: rows that are only in the log have gone missing in restarts.

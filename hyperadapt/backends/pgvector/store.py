@@ -166,17 +166,24 @@ class PgvectorStore(Reader):
                 )
 
     def upsert(self, records: Records) -> None:
+        with self._writing() as cursor:
+            self._remove(cursor, records.keys)
+            self._copy(cursor, records)
+
+    def insert(self, records: Records) -> None:
+        with self._writing() as cursor:
+            self._copy(cursor, records)
+
+    def _copy(self, cursor: Cursor, records: Records) -> None:
         vectors = wire.encode(records.vectors, self._source.half)
         keys, shells, weights = records.keys, records.shells.tolist(), records.weights.tolist()
         copies, entries, originals = records.copies, records.entries, records.packed_originals
-        with self._writing() as cursor:
-            self._remove(cursor, keys)
-            with cursor.copy(f"COPY {self._source.table} FROM STDIN (FORMAT BINARY)") as copy:
-                copy.set_types(_COPIED_AS)
-                # The rows of a shell then share pages.
-                for at in np.argsort(records.shells, kind="stable").tolist():
-                    head = bytes.fromhex(keys[at]), shells[at], weights[at], vectors[at].data
-                    copy.write_row((*head, *copies[at], entries[at], originals[at]))
+        with cursor.copy(f"COPY {self._source.table} FROM STDIN (FORMAT BINARY)") as copy:
+            copy.set_types(_COPIED_AS)
+            # The rows of a shell then share pages.
+            for at in np.argsort(records.shells, kind="stable").tolist():
+                head = bytes.fromhex(keys[at]), shells[at], weights[at], vectors[at].data
+                copy.write_row((*head, *copies[at], entries[at], originals[at]))
 
     def delete(self, ids: Sequence[Id] | None, where: Filter | None) -> None:
         with self._writing() as cursor:
