@@ -104,7 +104,9 @@ def on_lancedb(uri, vectors, originals):
         db, table, width = lancedb.connect(folder), None, vectors.shape[1]
         for ids, centered, given in batches(vectors):
             arrays = {"v": centered, "original": given} if originals else {"v": centered}
-            lists = {k: pa.FixedSizeListArray.from_arrays(a.ravel(), width) for k, a in arrays.items()}
+            lists = {
+                k: pa.FixedSizeListArray.from_arrays(a.ravel(), width) for k, a in arrays.items()
+            }
             rows = pa.table({"id": np.array(ids), **lists})
             table = db.create_table("bare", schema=rows.schema) if table is None else table
             table.add(rows)

@@ -46,7 +46,9 @@ def ranked(
         ])  # fmt: skip
     if sum(map(len, groups)) == 1 or len(data) < FEW_ROWS:
         return [Candidate(plan, 0) for plans in groups for plan in plans]
-    trial = Trial(data.sample(min(_TRIAL_NUMBERS, _TRIAL_ROWS * data.width)), len(data), engine, given)
+    trial = Trial(
+        data.sample(min(_TRIAL_NUMBERS, _TRIAL_ROWS * data.width)), len(data), engine, given
+    )
     priced = [candidate for plans in groups for candidate in trial.price(plans)]
     if not engine.rewrites:
         priced = _able_to_grow(priced)

@@ -15,6 +15,7 @@ from hyperadapt.spec.points import Points
 
 _LONGEST_SHORTLIST = 2048
 _MOST_EFFORT = 2048
+_FIRST_QUERIES, _CONFIRMING_QUERIES, _MOST_QUERIES = 400, 1200, 5000
 _STEP = 1.6
 _PQ_MARGIN = 3  # steps
 
@@ -43,29 +44,33 @@ class Tuner:
         plan = replace(plan, tuning=replace(plan.tuning, log_gaps=log_gaps, log_keys=log_keys))
         if plan.certified and len(self.data) <= self.engine.max_limit:
             return plan, True
-        number, stalled, best, climbed = 0, 0, plan, False
+        # An index fails a few queries wholly, which the first, small sample may not show.
+        number, stalled, best, unconfirmed = 0, 0, plan, plan.index.kind != "flat"
         while True:
             sample = self._sample(number, plan)
             recalls = sample.recalls(Searcher(store, plan, self.engine))
             measured, met = sample.judge(recalls, plan.asked.recall)
             plan = replace(plan, measured=measured)
-            if met and not climbed:
+            if met and not unconfirmed:
                 return self._with_margin(plan), True
             if met:
                 # These settings were picked for passing on these queries, so fresh ones decide.
-                number, climbed, best = number + 1, False, replace(plan, measured=None)
+                number, unconfirmed, best = number + 1, False, replace(plan, measured=None)
                 continue
             gained = not best.measured or 1 - measured.recall < share * (1 - best.measured.recall)
             best, stalled = (plan, 0) if gained else (best, stalled + 1)
             harder = self._harder(plan, most_effort)
             if harder is None or stalled > steps:
                 return best, False
-            plan, climbed = harder, True
+            plan, unconfirmed = harder, True
 
     def _sample(self, number: int, plan: Plan) -> Sample:
         if number == len(self._samples):
             # Enough to allow a few misses and still clear the target by the lower bound.
-            count = round(min(max(2 / max(1 - plan.asked.recall, 1e-9), 400), 5000))
+            count = max(round(2 / max(1 - plan.asked.recall, 1e-9)), _FIRST_QUERIES)
+            if number:
+                count = max(count, min(_CONFIRMING_QUERIES, len(self.data) // 10))
+            count = min(count, _MOST_QUERIES)
             moved = not plan.asked.strategy
             self._samples.append(Sample.draw(self.data, count, number + 1, self.given, moved=moved))
         return self._samples[number]

@@ -122,14 +122,15 @@ class Shells(Strategy, tag="shells"):
             every = len(queries) == len(row)
             if not len(queries):
                 continue
-            least = 2 * budget.limit if shell in budget.wide_shells else 0
-            rows = max(limit, min(least, budget.max_limit))
             if self.core and shell == 0:
                 vectors = bounding_probes(x if every else x[queries])
-                probes.append(budget.probe(0, queries, vectors, rows, exact=True))
+                probes.append(budget.probe(0, queries, vectors, limit, exact=True))
             else:
                 vectors = centres if every else centres[queries]
-                probes.append(budget.probe(shell, queries, vectors, rows, scan))
+                probes.append(budget.probe(shell, queries, vectors, limit, scan))
+            if shell in budget.wide_shells:
+                # The rows added only settle the shell, so they are worth no more effort.
+                probes[-1].limit = max(limit, min(2 * budget.limit, budget.max_limit))
         return probes
 
     def _padded(self, ball: Floats) -> Floats:

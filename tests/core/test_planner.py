@@ -6,6 +6,7 @@ import pytest
 import hyperadapt as ha
 from hyperadapt.backends.faiss.memory import MemoryBackend
 from hyperadapt.checks import corpora
+from hyperadapt.plan import PLANNING_K
 from hyperadapt.spec.agreement import radius_bands, recall_per_query
 
 
@@ -59,6 +60,40 @@ def test_recall_and_an_index_come_with_growth(backend, start):
     assert recalls(items, tree.queries, tree.vectors).mean() >= 0.99
     items.delete(range(0, 30_000, 2))
     assert recalls(items, tree.queries, tree.vectors[order[1::2]]).mean() >= 0.99
+
+
+@pytest.mark.parametrize("newcomers", ["inner", "elsewhere"])
+def test_recall_holds_until_the_next_planning(newcomers, tmp_path):
+    tree = corpora.generate("hub-tree", 40_000)
+    rank = -tree.space.radius(tree.vectors) if newcomers == "inner" else tree.vectors[:, 0]
+    vectors = tree.vectors[np.argsort(rank)]
+    with ha.connect(f"faiss:{tmp_path}") as db:
+        items = db.create("c", vectors[:21_000], space=tree.space, index=ha.IVF())
+        items.upsert(vectors[21_000:], ids=range(21_000, 40_000))
+        assert items.plan.rows == 21_000
+        assert recalls(items, tree.queries, vectors).mean() >= 0.99
+    with ha.connect(f"faiss:{tmp_path}") as db:
+        assert recalls(db.open("c"), tree.queries, vectors).mean() >= 0.99
+
+
+@pytest.mark.filterwarnings("ignore::hyperadapt.RecallWarning")
+def test_under_lists_a_row_finds_itself():
+    tree = corpora.generate("hub-tree", 20_000)
+    options = {"strategy": ha.Shells(edges=(7.5,), core=True), "index": ha.IVF(nprobe=1)}
+    items = ha.connect().create("c", tree.vectors, space=tree.space, **options)
+    found = items.search(tree.vectors[::20])
+    assert np.mean([hits.distances[0] == 0 for hits in found]) > 0.99
+
+
+def test_recall_is_measured_at_the_effort_that_searches_get():
+    tree = corpora.generate("hub-tree", 3000)
+    items = ha.connect().create("c", tree.vectors, space=tree.space, index=ha.IVF())
+    efforts = []
+    for k in (PLANNING_K, PLANNING_K + 1):
+        asked = []
+        items.search(tree.queries[0], k, observe=lambda r, _, asked=asked: asked.append(r))
+        efforts.append(asked[0].probes[-1].effort)
+    assert efforts == [items.plan.tuning.effort] * 2
 
 
 def test_auto_refuses_what_the_engine_cannot_resolve():

@@ -3,13 +3,16 @@ import pytest
 
 import hyperadapt as ha
 from hyperadapt.checks import corpora
-from hyperadapt.spec import agreement, oracle
+from hyperadapt.spec import agreement, oracle, reach
+from hyperadapt.spec.points import key
 
 
 @pytest.mark.parametrize("name", corpora.NAMES)
 @pytest.mark.parametrize("k", [1, 10, 100])
 def test_the_oracle_equals_a_plain_scan(name, k, monkeypatch):
     monkeypatch.setattr(oracle, "_DOCUMENT_NUMBERS", 8000)  # so that the parts are merged too
+    monkeypatch.setattr(reach, "_LEAST_ROWS", 256)  # and rows are ruled out, a few queries at once
+    monkeypatch.setattr(reach, "_GROUP", 3)
     corpus = corpora.generate(name, 2000, queries=30)
     found = ha.exact(corpus.queries, corpus.vectors, space=corpus.space, k=k)
     for query, hits in zip(corpus.queries, found, strict=True):
@@ -17,6 +20,19 @@ def test_the_oracle_equals_a_plain_scan(name, k, monkeypatch):
         assert hits.distances == pytest.approx(np.sort(distances)[:k], rel=1e-13, abs=0)
         assert hits.distances == pytest.approx(distances[hits.ids], rel=1e-13, abs=0)
         assert len(set(hits.ids)) == k
+
+
+@pytest.mark.parametrize("name", ["hub-tree", "local-tree", "dense-2d"])
+def test_rows_that_are_ruled_out_are_not_neighbours(name):
+    corpus = corpora.generate(name, 8000, queries=1000)
+    x, y = corpus.space.points(corpus.queries), corpus.space.points(corpus.vectors)
+    groups = list(reach.groups_in_reach(x, y, 10))
+    assert sorted(np.concatenate([queries for queries, _ in groups])) == list(range(1000))
+    narrowed = [(queries, rows) for queries, rows in groups if rows is not None]
+    assert narrowed
+    for queries, rows in narrowed:
+        nearest = key(x[queries, None], y).argsort(axis=1)[:, :10]
+        assert np.isin(nearest, rows).all()
 
 
 def test_the_oracle_returns_all_that_there_is():

@@ -51,9 +51,10 @@ def payload_indexes(layout: Layout) -> Json:
 
 
 def hnsw_config(layout: Layout, index: HNSW) -> Json:
-    """With shells, a graph for each and none over all: a shared graph loses rows to a filter."""
+    """With shells, each has links of its own, since a shared graph loses rows to a filter. The
+    shared one stays, for its upper layers: without them, some clusters are never reached."""
     return {
-        "m": index.m if layout.shells == 1 else 0,
+        "m": index.m if layout.shells == 1 else max(index.m // 2, 2),
         "payload_m": 0 if layout.shells == 1 else index.m,
         "ef_construct": max(index.ef_construction, 4),
         "full_scan_threshold": max(_SCANNED_ROWS * vector_bytes(layout) >> 10, _LEAST_THRESHOLD),

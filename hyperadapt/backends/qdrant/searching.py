@@ -26,7 +26,7 @@ _FILTERED_GRAPH_ROWS = 10_000
 _FILTERED_GRAPH_SHARE = 0.2
 # Scanning this many rows costs little more than a unit of `ef`, and small inner shells are where
 # graphs miss most. The largest shell keeps to the index that the plan names.
-_SCANNED_ROWS_A_STEP = 128
+_SCANNED_ROWS_A_STEP = 256
 _ROWS_A_CALL = 50_000
 _REQUESTS_A_CALL = 512
 _PAGE = 1000
