@@ -29,6 +29,8 @@ def on_faiss(uri, vectors, originals):
     import faiss
 
     index, kept = faiss.IndexFlatIP(vectors.shape[1]), []
+    index.codes.resize(vectors.nbytes)  # reserves the room, which spares copying as it grows
+    index.codes.resize(0)
     for _, centered, given in batches(vectors):
         index.add(centered)
         if originals:
@@ -78,7 +80,7 @@ def on_qdrant_edge(uri, vectors, originals):
         shard = edge.EdgeShard.create(folder, config)
         for ids, centered, given in batches(vectors):
             payloads = [{"o": text} for text in as_text(given)] if originals else [None] * len(ids)
-            points = list(map(edge.Point, ids, centered.tolist(), payloads))
+            points = list(map(edge.Point, ids, map(memoryview, centered), payloads))
             shard.update(edge.UpdateOperation.upsert_points(points))
         shard.flush()
         shard.close()

@@ -82,6 +82,7 @@ class Draft:
             refuse_unsupported(backend, plan.strategy, layout.index, layout.dim)
             self._store = backend.create(self._name, layout, plan.to_json(), **self._settings)
             self._strategy, done = plan.strategy, 0
+            self._store.reserve(len(data))
             for records in data.records(plan):
                 self._progress("writing", done, len(data))
                 with self._store.lock:

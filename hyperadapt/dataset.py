@@ -15,7 +15,7 @@ from hyperadapt.backends.records import Records
 from hyperadapt.errors import InvalidInputError
 from hyperadapt.plan import Plan
 from hyperadapt.search import Decoded
-from hyperadapt.spec.arrays import as_rows, blocks
+from hyperadapt.spec.arrays import NUMBERS_IN_CACHE, as_rows, blocks
 from hyperadapt.spec.hits import Id
 from hyperadapt.spec.points import Floats, Ints, Points
 from hyperadapt.spec.spaces import AnySpace, Space
@@ -114,21 +114,20 @@ class Dataset:
         )
 
     def records(self, plan: Plan) -> Iterator[Records]:
-        strategy = plan.strategy
+        strategy, dim = plan.strategy, plan.layout.dim
         for rows in self.batches():
-            points = self.points(rows)
-            vectors = strategy.stored(points).astype(np.float32)
+            given, gaps = np.asarray(self.vectors[rows]), self.gaps[rows]
+            vectors = np.empty((len(gaps), dim), np.float32)
+            shells, radii = np.empty(len(gaps), np.int64), np.empty(len(gaps))
+            for part in blocks(len(given), self.width, NUMBERS_IN_CACHE):
+                points = self.space.restore(given[part], gaps[part])
+                vectors[part] = strategy.stored(points)
+                shells[part], radii[part] = strategy.shells(points), points.radius
             if plan.index.storage == "fp16" and strategy.metric == "ip":
                 _refuse_overflow(vectors, rows.start, strategy.name)
-            yield Records(
-                self.ids[rows],
-                vectors,
-                strategy.shells(points),
-                points.gap,
-                level(points.radius / self.space.scale, self.space),
-                np.asarray(self.vectors[rows]),
-                self.metadata and self.metadata[rows],
-            )
+            levels = level(radii / self.space.scale, self.space)
+            metadata = self.metadata and self.metadata[rows]
+            yield Records(self.ids[rows], vectors, shells, gaps, levels, given, metadata)
 
 
 def _refuse_overflow(vectors: Floats, first_row: int, strategy: str) -> None:

@@ -10,7 +10,7 @@ from hyperadapt.backends.records import ForeignRows, Rows
 from hyperadapt.filters import Filter
 from hyperadapt.plan import Budgets, Plan
 from hyperadapt.probes import Answer, Found, Probe, Shortlist
-from hyperadapt.spec.arrays import blocks
+from hyperadapt.spec.arrays import NUMBERS_IN_CACHE, blocks
 from hyperadapt.spec.hits import Id, Metadata
 from hyperadapt.spec.oracle import smallest
 from hyperadapt.spec.points import Floats, Ints, Mask, Points, key
@@ -24,7 +24,6 @@ Observer = Callable[[Request, Answer], None]
 _QUERIES_AT_ONCE = 1024
 _WORTH_A_LOOK = 32  # queries
 _CANDIDATES_AT_ONCE = 1 << 21
-_NUMBERS_IN_CACHE = 1 << 16
 
 
 @dataclass(slots=True)
@@ -234,7 +233,7 @@ class _Run:
             keys = key(x, self.found.points(positions))
         else:
             keys = np.empty(positions.shape)
-            for part in blocks(len(positions), positions.shape[1] * x.dim, _NUMBERS_IN_CACHE):
+            for part in blocks(len(positions), positions.shape[1] * x.dim, NUMBERS_IN_CACHE):
                 keys[part] = key(x[part, None], self.found.points(positions[part]))
         keys[padding] = np.inf
         return keys

@@ -114,6 +114,9 @@ class Store(ABC):
     def upsert(self, records: Records) -> None:
         """Write any number of rows. A row replaces the one with its id, in whichever shell."""
 
+    def reserve(self, rows: int) -> None:  # noqa: B027
+        """Told to a new draft: how many rows it is about to be given."""
+
     def insert(self, records: Records) -> None:
         """Write to a draft rows that it does not hold. No row need be looked for."""
         self.upsert(records)

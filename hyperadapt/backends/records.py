@@ -1,6 +1,5 @@
 """What a backend stores: columns of records on the way in, and of rows on the way out."""
 
-import base64
 import binascii
 import hashlib
 import json
@@ -25,7 +24,11 @@ _DECODER = json.JSONDecoder()
 
 def key_of(id_: Id) -> str:
     """The engine's key for an id: 32 hex digits, which also read as a UUID. 7 is not "7"."""
-    return hashlib.sha256(json.dumps(id_).encode()).hexdigest()[:32]
+    return hashlib.sha256(_id_text(id_).encode()).hexdigest()[:32]
+
+
+def _id_text(id_: Id) -> str:
+    return str(id_) if type(id_) is int else json.dumps(id_)  # the same, and ten times as fast
 
 
 @dataclass
@@ -74,15 +77,15 @@ class Records:
         """ASCII text that carries a row's age, gap, id and metadata past any engine unchanged."""
         texts = self.metadata or ["{}"] * len(self)
         return [
-            f"{_HEAD.pack(self.stamp, gap).hex()}[{json.dumps(id_)},{text}]"
+            f"{_HEAD.pack(self.stamp, gap).hex()}[{_id_text(id_)},{text}]"
             for id_, gap, text in zip(self.ids, self.gaps.tolist(), texts, strict=True)
         ]
 
     @cached_property
     def packed_originals(self) -> list[str]:
         """The user's numbers, as base64 of their little-endian bytes."""
-        rows = self.originals.astype(self.originals.dtype.newbyteorder("<"), copy=False)
-        return [base64.b64encode(row.tobytes()).decode() for row in rows]
+        rows = np.ascontiguousarray(self.originals, self.originals.dtype.newbyteorder("<"))
+        return [binascii.b2a_base64(row.data, newline=False).decode() for row in rows]
 
     @cached_property
     def copies(self) -> list[tuple[list[str], dict[str, float]]]:

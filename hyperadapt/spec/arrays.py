@@ -9,6 +9,7 @@ from hyperadapt.errors import InvalidInputError
 from hyperadapt.spec.limits import MAX_DIMENSION
 from hyperadapt.spec.points import Floats
 
+NUMBERS_IN_CACHE = 1 << 16
 _BLOCK_NUMBERS = 1 << 20
 
 

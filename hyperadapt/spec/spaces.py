@@ -10,7 +10,7 @@ import numpy as np
 from hyperadapt.errors import InvalidInputError
 from hyperadapt.spec import points as formulas
 from hyperadapt.spec import sheet
-from hyperadapt.spec.arrays import as_floats, blocks
+from hyperadapt.spec.arrays import NUMBERS_IN_CACHE, as_floats, blocks
 from hyperadapt.spec.exact_sums import ball_gap
 from hyperadapt.spec.limits import MAX_DIMENSION, MAX_RADIUS
 from hyperadapt.spec.points import Floats, Mask, Points, squared_norm
@@ -75,7 +75,7 @@ class Space(msgspec.Struct, frozen=True, tag_field="model", tag=str.lower):
         """Check the vectors, in bounded memory, and give the gap of each."""
         rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
         gaps = np.empty(len(rows))
-        for block in blocks(*rows.shape, 1 << 16):
+        for block in blocks(*rows.shape, NUMBERS_IN_CACHE):
             gaps[block], sound = self._examine(rows[block])
             if np.count_nonzero(sound) < len(sound):
                 row = block.start + int(np.argmin(sound))

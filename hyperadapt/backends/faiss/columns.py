@@ -18,6 +18,10 @@ class Column:
     def __init__(self, dtype: Any, *width: int) -> None:
         self.values = self._room = np.empty((0, *width), dtype)
 
+    def reserve(self, rows: int) -> None:
+        """While it is empty. Growing by a copy would need twice the memory for a moment."""
+        self._room = np.empty((rows, *self._room.shape[1:]), self._room.dtype)
+
     def extend(self, more: np.ndarray) -> None:
         size, dtype = len(self.values), np.promote_types(self._room.dtype, more.dtype)
         if size + len(more) > len(self._room) or dtype != self._room.dtype:

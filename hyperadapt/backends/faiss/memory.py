@@ -57,6 +57,10 @@ class MemoryStore(Store):
             self.dropped = True
             self._reset(self.layout, self._manifest)
 
+    def reserve(self, rows: int) -> None:
+        if self.layout.index.label == "flat" and self.layout.shells == 1:
+            self._shells[0].all.vectors.reserve(rows)
+
     def upsert(self, records: Records) -> None:
         self._append(records)
         self._compact_if_due()
@@ -163,7 +167,7 @@ class MemoryStore(Store):
         self._views.clear()
         positions = self._table.append(records)
         for number in np.flatnonzero(np.bincount(records.shells)):
-            inside = records.shells == number
+            inside = records.shells == number if len(self._shells) > 1 else slice(None)
             self._shells[number].extend(records.vectors[inside], positions[inside])
 
     def _chosen(self, ids: Sequence[Id] | None, where: Filter | None) -> Ints:

@@ -99,7 +99,7 @@ class ClientPoints(Points):
         with self._calling() as client:
             batch = models.Batch(
                 ids=[point["id"] for point in points],
-                vectors=[point["vector"] for point in points],
+                vectors=[point["vector"].tolist() for point in points],
                 payloads=[point["payload"] for point in points],
             )
             _applied(client.upsert(self._real, batch, **_WRITE))

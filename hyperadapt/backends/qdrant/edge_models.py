@@ -72,10 +72,15 @@ def condition(where: Json | None) -> Any:
 def operation(write: Json) -> Any:
     match write:
         case {"upsert": points}:
-            return edge.UpdateOperation.upsert_points([edge.Point(**point) for point in points])
+            return edge.UpdateOperation.upsert_points(list(map(_point, points)))
         case {"delete": keys}:
             return edge.UpdateOperation.delete_points(list(keys))
     return edge.UpdateOperation.delete_points_by_filter(condition(write["delete_where"]))
+
+
+def _point(point: Json) -> Any:
+    # Edge reads a buffer three times as fast as an array, or a list made from one.
+    return edge.Point(point["id"], np.asarray(point["vector"], np.float32).data, point["payload"])
 
 
 def payload_index(index: Json) -> Any:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from hyperadapt.backends.qdrant import edge_models
 from hyperadapt.backends.qdrant.driver import Description, Fields, Json, Points
@@ -220,7 +221,7 @@ def unfinished_folder(root: Path) -> Path:
 def _replace(path: Path, content: Json) -> None:
     fresh = path.with_suffix(".new")
     with fresh.open("wb") as file:
-        file.write(msgspec.json.encode(content))
+        file.write(msgspec.json.encode(content, enc_hook=np.ndarray.tolist))
         file.flush()
         os.fsync(file.fileno())
     fresh.replace(path)

@@ -94,9 +94,10 @@ def point_sizes(records: Records) -> list[int]:
 
 
 def points(records: Records, rows: slice) -> Iterator[Json]:
+    """Each vector is left as an array, for the driver to convert."""
     for key, vector, shell, weight, entry, original, (tags, numbers) in zip(
         records.keys[rows],
-        records.vectors[rows].tolist(),
+        records.vectors[rows],
         records.shells[rows].tolist(),
         (1 / records.gaps[rows]).tolist(),
         records.entries[rows],
