@@ -10,15 +10,18 @@ import numpy as np
 import pytest
 from pymilvus.grpc_gen import schema_pb2
 
+import hyperadapt as ha
 from hyperadapt import filters
 from hyperadapt.backends.base import Layout, Request
 from hyperadapt.backends.milvus import MilvusBackend, columns
 from hyperadapt.backends.milvus.lite import LiteStore
 from hyperadapt.backends.milvus.server import shell_labels
 from hyperadapt.backends.records import Records
+from hyperadapt.checks import corpora
 from hyperadapt.errors import AlreadyExistsError, BackendError, InvalidInputError, NotFoundError
 from hyperadapt.indexes import HNSW, IVF, EngineIndex, Flat
 from hyperadapt.probes import Probe
+from hyperadapt.spec.agreement import recall_per_query
 
 DIM = 8
 RANDOM = np.random.default_rng(0)
@@ -192,6 +195,22 @@ def test_a_build_clears_deleted_rows_from_the_graph(server_uri):
         store.delete(IDS[:1500].tolist(), None)
         store.build(HNSW())
         assert "1,500 rows" in store.index_proof(ask())
+
+
+@pytest.mark.server
+def test_a_lone_query_asks_all_shells_in_one_call(server_uri):
+    tree = corpora.generate("hub-tree", 8000, queries=100)
+    vectors = np.concatenate([tree.vectors, np.repeat(tree.vectors[-1:], 200, axis=0)])
+    queries, answers = np.concatenate([tree.queries, vectors[-1:] * 0.999]), []
+    with ha.connect(server_uri("milvus")) as db:
+        items = db.create(f"t{uuid.uuid4().hex}", vectors, space=tree.space, index=HNSW())
+        found = [items.search(x, observe=lambda _, a: answers.append(a)) for x in queries]
+        db.drop(items.name)
+    assert sum(len(a.frontiers or ()) > len(a.found) for a in answers) > len(queries) / 2
+    true = ha.exact(queries, vectors, space=tree.space)
+    recalls = recall_per_query(*(np.array([h.distances for h in each]) for each in (found, true)))
+    assert recalls.mean() >= 0.99
+    assert recalls[-1] == 1
 
 
 def test_numbers_compare_exactly(backend):

@@ -59,6 +59,10 @@ class Reader(Store):
         """Whether the engine is known to scan this shell."""
         return self._index().scans
 
+    def _shells_lie_apart(self) -> bool:
+        """Whether no segment holds rows of two shells, so that no filter need part them."""
+        return False
+
     def count(self) -> int:
         return self.table.counts([Scope()])[0]
 
@@ -73,9 +77,12 @@ class Reader(Store):
 
     def search(self, request: Request, rows: Rows) -> Answer:
         legs = self._legs(request)
-        Round(self.table, self._fields(request.originals), partial(self._add, rows=rows)).run(
-            legs, self._counts
-        )
+        round_ = Round(self.table, self._fields(request.originals), partial(self._add, rows=rows))
+        if joint := self._joint_leg(request, legs):
+            round_.run([joint], self._counts)
+            found = replace(joint.found(), scores=None)
+            return Answer([found], [joint.frontiers()] * len(legs))
+        round_.run(legs, self._counts)
         return Answer([leg.found() for leg in legs])
 
     def explain(self, request: Request, geodesic: Geodesic | None) -> Any:
@@ -180,6 +187,23 @@ class Reader(Store):
             elif self._cuts_graph(index, share) and not leg.scans():
                 leg.filter_afterwards(shell, share)
         return legs
+
+    def _joint_leg(self, request: Request, legs: list[Leg]) -> Leg | None:
+        """For a lone query, a call costs more than its rows. One call searches the index of every
+        shell, and the last score of the merged answer is a frontier for each."""
+        first, limits = legs[0].probe, [leg.probe.limit for leg in legs]
+        if not request.shortlist or request.where or len(legs) == 1:
+            return None
+        alike = all(
+            leg.parameters is not None and np.array_equal(leg.probe.vectors, first.vectors)
+            for leg in legs
+        )
+        if not alike or len(request.shortlist.vectors) > 1 or not self._shells_lie_apart():
+            return None
+        effort = max(leg.probe.effort for leg in legs)
+        probe = replace(first, limit=min(max(limits) + min(limits), MAX_LIMIT), effort=effort)
+        parameters = self._index().search_parameters(probe, 1, self.connection.lite)
+        return Leg(probe, Scope(), parameters, lambda: False)
 
     def _repeats_rows(self, leg: Leg) -> bool:
         """Whether the answers would hold each row so often that reading all once is cheaper."""

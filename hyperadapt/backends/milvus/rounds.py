@@ -51,6 +51,14 @@ class Leg:
         positions, scores = [hit[0] for hit in self.hits], [hit[1] for hit in self.hits]
         return found_from_lists(self.probe.queries, positions, scores)
 
+    def frontiers(self) -> Floats:
+        """As `Answer` has them. Among many equal vectors, a graph search proves nothing."""
+        limit = self.probe.limit
+        return np.array([
+            np.inf if len(scores) < limit else scores[-1] * (scores[limit // 2] < scores[-1])
+            for _, scores in self.hits
+        ])  # fmt: skip
+
 
 @dataclass
 class Round:

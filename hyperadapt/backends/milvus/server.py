@@ -213,6 +213,9 @@ class ServerStore(OwnStore):
             time.sleep(0 if self._draft else _NOTES_LAST)
             self._note(SCATTERED, "yes")
 
+    def _shells_lie_apart(self) -> bool:
+        return SCATTERED not in self._notes
+
     def _scans(self, shell: int) -> bool:
         if self._index().scans:
             return True
