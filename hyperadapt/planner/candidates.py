@@ -66,7 +66,7 @@ def _starting_plan(
     """With the effort that the tuner climbs from."""
     effort = engine.least_ef if data.dim <= 32 else 64
     if isinstance(index, IVF):
-        effort = max(2, index.lists(len(data)) // 32 if asked.index else 0)
+        effort = max(2, index.lists(len(data)) // 32) if asked.index else 1
     tuning = Tuning(effort=max(effort, asked.least_effort))
     return Plan(strategy=strategy, width=data.width, index=index, asked=asked, tuning=tuning)
 

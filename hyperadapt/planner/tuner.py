@@ -88,7 +88,7 @@ class Tuner:
         if isinstance(index, IVF):
             most_effort = min(most_effort, index.lists(len(self.data)))
         if index.kind != "flat" and index.effort is None and tuning.effort < most_effort:
-            tuning = replace(tuning, effort=math.ceil(min(tuning.effort * _STEP, most_effort)))
+            tuning = replace(tuning, effort=math.ceil(min(round(tuning.effort * _STEP), most_effort)))
         # A longer shortlist helps where the engine's order is blurred, by storage or by rounding.
         blurred = index.storage != "float32" or (index.kind == "flat" and not plan.certified)
         longest = min(_LONGEST_SHORTLIST, self.engine.max_limit // 8, len(self.data))
