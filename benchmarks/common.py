@@ -17,7 +17,8 @@ faiss.omp_set_num_threads(1)
 def load(source, lorentz=None, queries=1000, seed=1):
     """A file as `path[#array]`, or a built-in corpus as `name:rows[:dim]`.
 
-    A file is in the unit ball, unless `lorentz` gives the curvature of a hyperboloid.
+    A file is in the unit ball, unless `lorentz` gives the curvature of a hyperboloid, or it is a
+    `.coord` file, whose format is polar.
     """
     source, _, array = source.partition("#")
     if not Path(source).exists():
@@ -25,6 +26,7 @@ def load(source, lorentz=None, queries=1000, seed=1):
         dim = int(dim[0]) if dim else None
         return corpora.generate(name, int(rows), queries=queries, seed=seed, dim=dim)
     path, space = Path(source), ha.Lorentz(lorentz) if lorentz else ha.Poincare()
+    space = ha.Polar() if path.suffix == ".coord" else space
     file = ha.read(path, array=array or None)
     return corpora.from_vectors(
         path.stem, file.vectors, space, file.queries, queries=queries, seed=seed

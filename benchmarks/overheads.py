@@ -1,4 +1,4 @@
-"""What hyperadapt costs beside the work that it cannot avoid, on Faiss."""
+"""What hyperadapt costs beside the work that it cannot avoid: on Faiss, unless told."""
 
 import subprocess
 import sys
@@ -13,6 +13,7 @@ import typer
 
 import hyperadapt as ha
 from benchmarks.common import found_ids, load, race, recalls, row, summary
+from hyperadapt.targets import resolve
 
 BEAMS = [ha.HNSW(ef=2**n) for n in range(4, 10)]
 LISTS = [ha.IVF(nprobe=2**n) for n in range(7)]
@@ -80,29 +81,42 @@ def storage(source: str, lorentz: float | None = None):
 
 
 @app.command()
+def creating(sources: list[str], target: str | None = None, lorentz: float | None = None):
+    """`create` with `auto`, against building the plan that it ends with."""
+    with resolve(target or "faiss").start() as running:
+        db = ha.connect(target and running.uri)
+        for corpus in (load(source, lorentz) for source in sources):
+            options, start = {"vectors": corpus.vectors, "space": corpus.space}, time.perf_counter()
+            auto = db.create("auto", **options)
+            planned = time.perf_counter()
+            db.create("again", **options, plan=auto.plan)
+            times = planned - start, time.perf_counter() - planned
+            reached = f"recall {recalls(corpus, found_ids(auto, corpus.queries)).mean():.4f}"
+            row(corpus.name, summary(auto.plan), reached, "{:.1f} s against {:.1f}".format(*times))
+            db.drop("auto")
+            db.drop("again")
+        db.close()
+
+
+@app.command()
 def planning(sources: list[str], lorentz: float | None = None):
-    """`create` with `auto` against building its plan alone; then its search against others."""
-    row("data", "plan", "recall", "create", "its build", "the best by hand", "auto over that")
+    """A search under the plan of `auto`, against the fastest by hand that reaches 0.99."""
+    row("data", "plan", "recall", "the best by hand", "auto over that")
     for corpus in (load(source, lorentz) for source in sources):
-        db, options = ha.connect(), {"vectors": corpus.vectors, "space": corpus.space}
-        start = time.perf_counter()
-        auto = db.create("auto", **options)
-        planned = time.perf_counter()
-        db.create("again", **options, plan=auto.plan)
+        auto = ha.connect().create("auto", corpus.vectors, space=corpus.space)
         reached = f"{recalls(corpus, found_ids(auto, corpus.queries)).mean():.4f}"
-        times = f"{planned - start:.1f} s", f"{time.perf_counter() - planned:.1f} s"
         rivals = list(by_hand(corpus))
         runs = (lambda c=c, q=corpus.queries: found_ids(c, q) for c in [auto, *rivals])
         ours, *theirs = race(*runs, rounds=9)
         best = summary(rivals[np.argmin(theirs)].plan)
         over = f"{ours / min(theirs) - 1:+.0%}"
-        row(corpus.name, summary(auto.plan), reached, *times, best, over)
+        row(corpus.name, summary(auto.plan), reached, best, over)
 
 
 def by_hand(corpus):
     """Every strategy, on a scan and on the cheapest setting of each index that reaches 0.99."""
     radii = np.sort(corpus.space.radius(corpus.vectors)) * corpus.space.scale
-    cores = [ha.Shells(edges=(radii[rows] - 1e-3,), core=True) for rows in (500, 2000)]
+    cores = [ha.Shells(edges=(edge - 1e-3,), core=True) for edge in radii[500:2001:1500]]
     ordered = [kind(limit=12) for kind in (ha.SignFlip, ha.Centered, ha.Balanced, ha.Lift)]
     pairs = [(strategy, [ha.Flat()]) for strategy in ordered]
     graphs = [ordered[2], ha.Cosine(), ha.Prefetch(limit=20), ha.Prefetch(limit=100), ha.Shells()]
