@@ -27,6 +27,7 @@ class Tuning(msgspec.Struct, frozen=True):
     scanned: tuple[int, ...] = ()  # shells too small to be worth the index
     wide: tuple[int, ...] = ()  # shells whose first list is twice as long
     lead: float = 1.0  # the first round aims at this many times the expected key
+    suspect: float | None = None  # an answer past this many times that key is checked by a scan
     # The logarithm of the tenth neighbour's key, at ascending logarithms of a query's gap.
     log_gaps: tuple[float, ...] = ()
     log_keys: tuple[float, ...] = ()
@@ -107,6 +108,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         if self.index.kind != "flat":
             knob = "nprobe" if self.index.kind == "ivf" else "ef"
             settings.append(f"{knob} {self.index.effort or self.tuning.effort}")
+        if self.tuning.suspect:
+            settings.append("far answers scanned")
         lines = [f"{self.strategy.name} on {self.index.label} ({', '.join(settings)})", self.reason]
         if found := self.measured:
             lines.append(
@@ -146,9 +149,13 @@ class Budgets:
             limit = k
         fixed, most_effort = plan.index.effort, self.engine.max_effort
         effort = fixed or min(scaled_effort(plan.tuning.effort, growth), most_effort)
-        expected = None
+        expected = suspect = None
         if len(self._log_gaps):
             expected = np.exp(np.interp(np.log(x.gap), self._log_gaps, self._log_keys))
+            if plan.tuning.suspect:
+                suspect = expected * (plan.tuning.suspect / plan.tuning.lead)
         limit, exact = min(max(limit, k), most), plan.index.kind == "flat"
-        shells = plan.tuning.scanned, plan.tuning.wide
-        return Budget(k, limit, most, effort, fixed or most_effort, exact, expected, *shells)
+        shells = plan.tuning.scanned, plan.tuning.wide, ()
+        return Budget(
+            k, limit, most, effort, fixed or most_effort, exact, expected, *shells, suspect
+        )

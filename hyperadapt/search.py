@@ -1,14 +1,14 @@
 """Runs a strategy's rounds against a store, and merges what they find by the spec's own key."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hyperadapt.backends.base import Capabilities, Request, Store
 from hyperadapt.backends.records import ForeignRows, Rows
 from hyperadapt.filters import Filter
-from hyperadapt.plan import Budgets, Plan
+from hyperadapt.plan import PLANNING_K, Budgets, Plan
 from hyperadapt.probes import Answer, Found, Probe, Shortlist
 from hyperadapt.spec.arrays import NUMBERS_IN_CACHE, blocks
 from hyperadapt.spec.hits import Id, Metadata
@@ -179,7 +179,7 @@ class _Run:
             self._merge(answer.found, None)
         else:
             self._merge(answer.found, list(map(self._scored_keys, request.probes, answer.found)))
-        return Outcome(self._kth_key(), frontiers, tied)
+        return Outcome(self._kth_key(), frontiers, tied, self._strayed())
 
     def _take_in_shortlist(self, request: Request, answer: Answer) -> Outcome:
         assert request.shortlist is not None
@@ -194,7 +194,14 @@ class _Run:
         noise = 8 * FLOAT32_UNIT * (self.x.dim * np.sqrt(kth_key) + self.x.gap**-0.5)
         unsafe = np.sqrt(farthest) < np.sqrt(kth_key) + np.where(kth_key < np.inf, noise, 0)
         frontiers = answer.frontiers or [np.zeros(len(probe.queries)) for probe in request.probes]
-        return Outcome(kth_key, frontiers, [unsafe[probe.queries] for probe in request.probes])
+        tied: list[Mask | None] = [unsafe[probe.queries] for probe in request.probes]
+        return Outcome(kth_key, frontiers, tied, self._strayed())
+
+    def _strayed(self) -> Mask | None:
+        if self.budget.suspect_key is None or not self.keys.shape[1]:
+            return None
+        tenth = self.keys[:, :PLANNING_K][:, -1]
+        return (self.budget.suspect_key < tenth) & (tenth < np.inf)
 
     def _kth_key(self) -> Floats:
         if self.keys.shape[1] < self.budget.k:
@@ -281,7 +288,7 @@ def _joined(probes: list[Probe], outcomes: list[tuple[list[Probe], Outcome]]) ->
     """The outcome of a round, from those of its pieces."""
     if len(outcomes) == 1:
         return outcomes[0][1]
-    joined = Outcome(outcomes[-1][1].kth_key, [], [])
+    joined = replace(outcomes[-1][1], frontiers=[], tied=[])
     for probe in probes:
         pieces = [outcome for (piece,), outcome in outcomes if piece.shell == probe.shell]
         joined.frontiers.append(np.concatenate([piece.frontiers[0] for piece in pieces]))

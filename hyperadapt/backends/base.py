@@ -44,6 +44,7 @@ class Capabilities:
     max_indexed_dimension: int = 16_384
     links: int = 16  # the `m` of a graph that the planner chooses
     least_ef: int = 24  # and the least effort that it tries: more than needed, where that is cheap
+    scans_under_index: bool = True  # an exact probe of an indexed shell costs no more than a scan
     mixed_metrics: bool = False  # shells may differ in metric
     rewrites: bool = False  # it has one owner, and implements `Store.rewrite`
     embedded: bool = False  # it runs in this process

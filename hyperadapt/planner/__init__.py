@@ -11,9 +11,10 @@ from hyperadapt.indexes import AnyIndex
 from hyperadapt.plan import Asked, Plan
 from hyperadapt.planner.candidates import FEW_ROWS, ranked
 from hyperadapt.planner.prices import Candidate
+from hyperadapt.planner.sample import UNUSUAL
 from hyperadapt.planner.tuner import Tuner
 from hyperadapt.spec.points import Points
-from hyperadapt.strategies import AnyStrategy
+from hyperadapt.strategies import AnyStrategy, Shells
 
 _LISTS_TO_TRY = 3
 _LIST_ALLOWANCE = 1.4  # times the price of a graph, which assumes the least effort
@@ -61,7 +62,11 @@ def choose(
     for candidate in [*others, *sure]:
         last, most = candidate not in others[:-1], _most_effort(candidate, sure)
         most = most if last else min(most, _RISE_BEFORE_MOVING_ON * candidate.plan.tuning.effort)
-        plan, met = tuner.tune(realise(candidate.plan), candidate.plan, most, patient=last)
+        # Scanning the unusual queries, and as many that stray, may double the cost.
+        cheap = any(2 * UNUSUAL * scan.cost <= candidate.cost for scan in scans)
+        scanning = (last or cheap) and _may_scan_some(candidate.plan, engine)
+        store = realise(candidate.plan)
+        plan, met = tuner.tune(store, candidate.plan, most, patient=last, scans=scanning)
         if met:
             return replace(plan, reason=_reason(plan, ranking, tried)), True
         tried.append(plan)
@@ -71,6 +76,13 @@ def choose(
     return replace(
         best, reason="It falls short of the target, and nothing tried did better."
     ), False
+
+
+def _may_scan_some(plan: Plan, engine: Capabilities) -> bool:
+    """Not where the user has fixed the strategy or the effort: those are measured as they are."""
+    fixed = plan.asked.strategy or plan.index.effort
+    graphed = isinstance(plan.strategy, Shells) and plan.index.kind == "hnsw"
+    return graphed and not fixed and engine.scans_under_index
 
 
 def _most_effort(candidate: Candidate, rivals: list[Candidate]) -> float:

@@ -1,6 +1,7 @@
 """The plans worth trying, cheapest first."""
 
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from hyperadapt.indexes import HNSW, IVF, AnyIndex, Flat
 from hyperadapt.plan import Asked, Plan, Tuning
 from hyperadapt.planner.prices import Candidate
 from hyperadapt.planner.trial import Trial
-from hyperadapt.spec.points import Points
+from hyperadapt.spec.points import Floats, Points
 from hyperadapt.strategies import AnyStrategy, Lift, Native, Shells
 from hyperadapt.strategies.shells import DEFAULT_EDGES, even_edges, span, with_room
+
+Cut: TypeAlias = tuple[tuple[float, ...], bool]  # the edges of shells, and whether to keep a core
 
 FEW_ROWS = 2000  # too few to tell what the collection will become
 _TRIAL_NUMBERS = 1 << 23
@@ -24,6 +27,7 @@ _INNER_ROWS = (150, 600)
 # A shell that one probe returns whole spares a second round for the points nearest the origin.
 _CENTRE_ROWS = 12
 _CORE_ROWS = (1000, 4000)
+_THIN, _LEAST_THICKNESS = 1.0, 1e-5  # in radius: of all rows, and of an inner shell among them
 _NARROW = 64  # dimensions; with more, clusters overlap too much for IVF to beat a graph
 
 
@@ -95,10 +99,26 @@ def _encodings(
         return
     radii = np.sort(2 * np.arccosh(np.minimum(data.gaps, 1) ** -0.5))
     low, high = span(radii)
+    layouts = _across(radii, engine) if high - low > _THIN else _within_band(radii, engine)
+    for edges, core in dict.fromkeys(layouts):
+        if edges or not core:
+            yield Shells(edges=edges if engine.rewrites else with_room(edges, radii), core=core)
+
+
+def _within_band(radii: Floats, engine: Capabilities) -> list[Cut]:
+    """A query near the centre wants the innermost rows, however slightly they are that."""
+    rows = min(max(len(radii) // 100, _INNER_ROWS[-1]), _CORE_ROWS[-1])
+    if len(radii) <= 3 * rows or radii[rows] - radii[0] < _LEAST_THICKNESS:
+        return [((), False)]
+    edge = float(radii[rows]) - _LEAST_THICKNESS / 10  # rows of equal radius stay together
+    return [((edge,), engine.mixed_metrics)]
+
+
+def _across(radii: Floats, engine: Capabilities) -> list[Cut]:
     layouts = [(even_edges(radii, width), False) for width in (np.inf, 2)]
     inner = [(rows, False) for rows in _INNER_ROWS]
     for rows, core in inner + [(rows, True) for rows in _CORE_ROWS if engine.mixed_metrics]:
-        if len(data) > 3 * rows and high - low > 1:
+        if len(radii) > 3 * rows:
             edge = float(radii[rows]) - 0.001
             for width in (np.inf, 2.5):
                 edges = even_edges(radii, width, edge)
@@ -109,9 +129,7 @@ def _encodings(
                     and centre < edge - 1
                 ):
                     layouts.append(((centre, *edges), False))
-    for edges, core in dict.fromkeys(layouts):
-        if edges or not core:
-            yield Shells(edges=edges if engine.rewrites else with_room(edges, radii), core=core)
+    return layouts
 
 
 def _indexes(strategy: AnyStrategy, data: Dataset, engine: Capabilities) -> list[AnyIndex]:

@@ -5,19 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from hyperadapt.dataset import Dataset
-from hyperadapt.plan import PLANNING_K, Measured
+from hyperadapt.plan import PLANNING_K, Measured, Tuning
 from hyperadapt.search import Observer, Searcher
 from hyperadapt.spec import agreement
 from hyperadapt.spec.limits import MAX_RADIUS
 from hyperadapt.spec.oracle import nearest
 from hyperadapt.spec.points import Floats, Ints, Points, concatenate, from_polar, key_to_distance
 
-GIVEN, ROWS, MOVED = range(3)
+GIVEN, ROWS, INWARDS, OUTWARDS, BETWEEN = range(5)
 _SOURCES = {
     GIVEN: "{} given",
     ROWS: "{} stored rows, each left out of its own answer",
-    MOVED: "{} rows moved inwards, outwards or between others",
+    INWARDS: "{} rows moved inwards",
+    OUTWARDS: "{} outwards",
+    BETWEEN: "{} between others",
 }
+UNUSUAL = 0.02  # of the queries
 _KNOTS = 8
 
 
@@ -39,9 +42,7 @@ class Sample:
         if (missing := count - len(parts.get(GIVEN, ()))) > count // 2:
             parts[ROWS] = data.points(np.sort(random.permutation(len(data))[:missing]))
         if moved:
-            parts[MOVED] = _moved(
-                data, max(count - sum(map(len, parts.values())), count // 2), random
-            )
+            parts |= _moved(data, max(count - sum(map(len, parts.values())), count // 2), random)
         x = concatenate(list(parts.values()))
         _, keys = nearest(x, map(data.points, data.batches()), PLANNING_K + 1)
         return cls(x, np.repeat(list(parts), list(map(len, parts.values()))), keys)
@@ -69,6 +70,13 @@ class Sample:
                 knots[float(np.median(log_gaps[inside]))] = float(np.median(log_keys[inside]))
         return tuple(sorted(knots)), tuple(knots[gap] for gap in sorted(knots))
 
+    def unusual_ratio(self, tuning: Tuning) -> float:
+        """Few of the usual queries have a tenth key so many times the expected one."""
+        ratios = self._without_self(self.true_keys)[:, -1] / np.exp(
+            np.interp(np.log(self.x.gap), tuning.log_gaps, tuning.log_keys)
+        )
+        return float(np.quantile(ratios[self.kinds == self.kinds.min()], 1 - UNUSUAL))
+
     def recalls(self, searcher: Searcher, observe: Observer | None = None) -> Floats:
         _, _, keys = searcher.nearest(self.x, PLANNING_K + 1, observe=observe)
         keys = np.pad(keys, ((0, 0), (0, PLANNING_K + 1 - keys.shape[1])), constant_values=np.inf)
@@ -85,8 +93,11 @@ class Sample:
         bands = agreement.radius_bands(self.x.radius)
         worst = min(float(recalls[band].mean()) for band in bands)
         source = "; ".join(_SOURCES[self.kinds[kind][0]].format(kind.sum()) for kind in kinds)
+        # Moved rows can be the easier, and must not make up for the others.
+        usual = agreement.estimate(recalls[self.kinds <= ROWS], PLANNING_K)
         met = (
             (overall.lower >= target or (overall.mean == 1 and len(recalls) * (1 - target) < 0.3))
+            and (usual.lower >= target or usual.mean == 1)
             and worst >= agreement.worst_band_target(target)
             and all(recalls[kind].mean() >= target for kind in kinds)
         )
@@ -98,7 +109,7 @@ class Sample:
         return np.where(itself[:, None], keys[:, 1:], keys[:, :-1])
 
 
-def _moved(data: Dataset, count: int, random: np.random.Generator) -> Points:
+def _moved(data: Dataset, count: int, random: np.random.Generator) -> dict[int, Points]:
     """Queries need not be like documents: text lies nearer the centre than images, and apart."""
     first, *others = (data.points(random.integers(len(data), size=count)) for _ in range(3))
     radius, direction = first.radius, first.direction
@@ -108,4 +119,5 @@ def _moved(data: Dataset, count: int, random: np.random.Generator) -> Points:
     blend = direction + others[0].direction + others[1].direction
     direction[between] = Points(blend, first.gap).direction[between]
     radius[between] *= random.uniform(0.5, 1, len(between))
-    return from_polar(np.minimum(radius, MAX_RADIUS), direction)
+    moved = from_polar(np.minimum(radius, MAX_RADIUS), direction)
+    return {INWARDS: moved[inwards], OUTWARDS: moved[outwards], BETWEEN: moved[between]}

@@ -16,7 +16,7 @@ from hyperadapt.spec.points import Points
 _LONGEST_SHORTLIST = 2048
 _MOST_EFFORT = 2048
 _FIRST_QUERIES, _CONFIRMING_QUERIES, _MOST_QUERIES = 400, 1200, 5000
-_STEP = 1.6
+_STEP, _STEP_OF_LISTS = 1.6, 1.4
 _PQ_MARGIN = 3  # steps
 
 
@@ -30,13 +30,13 @@ class Tuner:
     _samples: list[Sample] = field(default_factory=list)
 
     def tune(
-        self, store: Store, plan: Plan, most_effort: float, *, patient: bool
+        self, store: Store, plan: Plan, most_effort: float, *, patient: bool, scans: bool = False
     ) -> tuple[Plan, bool]:
         """The plan with its settings and figures, and whether it meets its target.
 
         Unless `patient`, it gives up as soon as more effort helps little: another plan is waiting.
+        With `scans`, a graph that falls short is tried again, with its farthest answers scanned.
         """
-        share, steps = (0.97, 3) if patient else (0.75, 1)
         plan = replace(plan, rows=len(self.data), measured=None)
         if len(self.data) <= PLANNING_K + 1:
             return plan, True
@@ -44,6 +44,19 @@ class Tuner:
         plan = replace(plan, tuning=replace(plan.tuning, log_gaps=log_gaps, log_keys=log_keys))
         if plan.certified and len(self.data) <= self.engine.max_limit:
             return plan, True
+        best, met = self._climb(store, plan, most_effort, patient)
+        if met or not scans or not log_gaps:
+            return best, met
+        # No effort reaches a cluster that a graph has cut off, but its queries end far away.
+        suspect = self._sample(0, plan).unusual_ratio(plan.tuning)
+        plan = replace(plan, tuning=replace(plan.tuning, suspect=suspect))
+        checked, met = self._climb(store, plan, most_effort, patient)
+        return checked if met else best, met
+
+    def _climb(
+        self, store: Store, plan: Plan, most_effort: float, patient: bool
+    ) -> tuple[Plan, bool]:
+        share, steps = (0.97, 3) if patient else (0.75, 1)
         # An index fails a few queries wholly, which the first, small sample may not show.
         number, stalled, best, unconfirmed = 0, 0, plan, plan.index.kind != "flat"
         while True:
@@ -88,7 +101,9 @@ class Tuner:
         if isinstance(index, IVF):
             most_effort = min(most_effort, index.lists(len(self.data)))
         if index.kind != "flat" and index.effort is None and tuning.effort < most_effort:
-            tuning = replace(tuning, effort=math.ceil(min(round(tuning.effort * _STEP), most_effort)))
+            step = _STEP_OF_LISTS if index.kind == "ivf" else _STEP
+            effort = max(round(tuning.effort * step), tuning.effort + 1)
+            tuning = replace(tuning, effort=math.ceil(min(effort, most_effort)))
         # A longer shortlist helps where the engine's order is blurred, by storage or by rounding.
         blurred = index.storage != "float32" or (index.kind == "flat" and not plan.certified)
         longest = min(_LONGEST_SHORTLIST, self.engine.max_limit // 8, len(self.data))

@@ -33,6 +33,7 @@ class Budget:
     scanned_shells: Sequence[int] = ()
     wide_shells: Sequence[int] = ()
     empty_shells: Sequence[int] = ()
+    suspect_key: Floats | None = None  # a tenth neighbour beyond it has strayed
 
     def probe(
         self, shell: int, queries: Ints, vectors: Floats, limit: int, exact: bool = False
@@ -55,6 +56,7 @@ class Outcome:
     kth_key: Floats  # of every query so far; infinite until it has k
     frontiers: list[Floats]  # the last score of each probe vector; infinite if rows ran out
     tied: list[Mask | None]  # the second half of an index's answer was all one score
+    strayed: Mask | None = None  # of every query: the index may have missed its whole cluster
 
 
 Rounds: TypeAlias = Generator[list[Probe], Outcome, None]

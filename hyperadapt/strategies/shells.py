@@ -72,7 +72,7 @@ class Shells(Strategy, tag="shells"):
         if len(asked) - len(budget.empty_shells) > _FEW_SHELLS and budget.expected_key is not None:
             near = unsettled & np.less_equal(*_gaps_in_reach(gap, norm, 2 * aim[each], bounds))
             asked = near if near.any() else asked
-        limit, scan, first = budget.limit, False, True
+        limit, scan, first, checking = budget.limit, False, True, False
         while True:
             probes = self._probes(x, aim, asked, limit, scan, budget)
             outcome = yield probes
@@ -91,10 +91,14 @@ class Shells(Strategy, tag="shells"):
                     any_tied = True
             asked = unsettled = unsettled & (reached <= needed) & (least <= most) & (kth_key > 0)
             if not np.count_nonzero(asked) or (limit >= budget.max_limit and not first):
-                return
+                if checking or outcome.strayed is None or not np.count_nonzero(outcome.strayed):
+                    return
+                asked = unsettled = outcome.strayed & (least <= most)
+                limit, first, checking = budget.limit, True, True
             aim = np.where(kth_key < _NO_KEY_YET, kth_key, 0).reshape(len(x))
             limit = min(limit * (2 if first else WIDENING), budget.max_limit)
-            scan, first = any_tied and limit >= min(_SCAN_TIES_FROM, budget.max_limit), False
+            trapped = any_tied and limit >= min(_SCAN_TIES_FROM, budget.max_limit)
+            scan, first = checking or trapped, False
 
     def keys(self, x: Points, probe: Probe, scores: Floats, gaps: Floats) -> Floats:
         if self.core and probe.shell == 0:

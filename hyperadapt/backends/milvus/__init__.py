@@ -79,7 +79,9 @@ class MilvusBackend(Backend):
             indexes |= {"ivf-pq"} | (_FP16 if connection.release >= (2, 4) else set())
         costs = _LITE_COSTS if lite else _SERVER_COSTS
         embedded = isinstance(connection, FolderConnection)
-        self.capabilities = Capabilities(indexes, costs, max_limit=MAX_LIMIT, embedded=embedded)
+        self.capabilities = Capabilities(
+            indexes, costs, max_limit=MAX_LIMIT, scans_under_index=False, embedded=embedded
+        )
 
     @classmethod
     def from_uri(cls, uri: str, **options: Any) -> Self:
