@@ -80,7 +80,7 @@ def on_qdrant_edge(uri, vectors, originals):
         shard = edge.EdgeShard.create(folder, config)
         for ids, centered, given in batches(vectors):
             payloads = [{"o": text} for text in as_text(given)] if originals else [None] * len(ids)
-            points = list(map(edge.Point, ids, map(memoryview, centered), payloads))
+            points = list(map(edge.Point, ids, map(memoryview, centered), payloads, strict=True))
             shard.update(edge.UpdateOperation.upsert_points(points))
         shard.flush()
         shard.close()

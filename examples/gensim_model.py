@@ -1,4 +1,4 @@
-"""Train a Poincaré model with gensim, and property-test it. It needs gensim.
+"""Train a Poincaré model with gensim, and property-test it. It needs gensim: see install-gensim.
 
 python examples/gensim_model.py
 """

@@ -31,7 +31,7 @@ jobs:
           printf 'old=%s\nnew=%s\n' "$old" "$new" >> "$GITHUB_OUTPUT"
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version: "3.14"
       - name: Gate
         if: steps.images.outputs.old != steps.images.outputs.new
         env:

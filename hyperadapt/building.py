@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,7 +16,7 @@ from hyperadapt.plan import Asked, Plan
 from hyperadapt.spec.points import Points
 from hyperadapt.strategies import AnyStrategy
 
-Progress: TypeAlias = Callable[[str, int, int], None]  # the stage, and how much is done of it
+type Progress = Callable[[str, int, int], None]  # the stage, and how much is done of it
 
 
 class RecallWarning(UserWarning):
@@ -39,7 +39,7 @@ class Draft:
         self._store: Store | None = None
         self._strategy: AnyStrategy | None = None
 
-    def __enter__(self) -> "Draft":
+    def __enter__(self) -> Draft:
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -23,7 +23,7 @@ _LONGEST_NAME = 200
 _ATTACHED_TUNING = Tuning(shortlist=32, effort=256)
 
 
-def connect(uri_or_client: Any = None, **options: Any) -> "Database":
+def connect(uri_or_client: Any = None, **options: Any) -> Database:
     """Faiss in memory; a folder (`faiss:./dir`); a server (`qdrant://host`); or a client."""
     return Database(open_backend(uri_or_client, **options))
 

@@ -39,7 +39,7 @@ class Dataset:
     @classmethod
     def checked(
         cls, space: AnySpace, vectors: Any, ids: Any, metadata: Any, width: int | None
-    ) -> "Dataset":
+    ) -> Dataset:
         rows, single = as_rows(vectors, width)
         gaps = space.gaps(rows)
         names = range(len(rows)) if ids is None else checked_ids(ids)
@@ -56,7 +56,7 @@ class Dataset:
     @classmethod
     def spooled(
         cls, space: AnySpace, width: int, batches: Iterable[tuple[Decoded, Ints]]
-    ) -> "Dataset":
+    ) -> Dataset:
         """Stored rows, read once. If they are many, they wait in a temporary file."""
         ids: list[Id] = []
         texts: list[str] = []
@@ -99,7 +99,7 @@ class Dataset:
     def points(self, rows: Any) -> Points:
         return self.space.restore(np.asarray(self.vectors[rows]), self.gaps[rows])
 
-    def sample(self, numbers: int, seed: int = 0) -> "Dataset":
+    def sample(self, numbers: int, seed: int = 0) -> Dataset:
         """Random rows that hold about so many numbers, without their ids and metadata."""
         count = max(numbers // self.width, 1000)
         rows: Any = slice(None)

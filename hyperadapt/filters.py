@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import ge, gt, le, lt
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from hyperadapt.errors import InvalidInputError
 from hyperadapt.spec.hits import Metadata
 from hyperadapt.spec.limits import MAX_FILTER_DEPTH, MAX_FILTER_TERMS
 
-Operator: TypeAlias = Literal[">", ">=", "<", "<="]
-Value: TypeAlias = str | int | float | bool | tuple[str, ...]
+type Operator = Literal[">", ">=", "<", "<="]
+type Value = str | int | float | bool | tuple[str, ...]
 
 LEVEL = "level"  # the number that every row has: its radius, as a whole number
 COMPARISONS: dict[Operator, Callable[[Any, Any], Any]] = {">": gt, ">=": ge, "<": lt, "<=": le}
@@ -61,17 +61,17 @@ class Compare:
 class AllOf:
     """Two or more parts, which all hold."""
 
-    parts: tuple["Filter", ...]
+    parts: tuple[Filter, ...]
 
 
 @dataclass(frozen=True)
 class AnyOf:
     """Two or more parts, of which one holds."""
 
-    parts: tuple["Filter", ...]
+    parts: tuple[Filter, ...]
 
 
-Filter: TypeAlias = Match | Compare | AllOf | AnyOf
+type Filter = Match | Compare | AllOf | AnyOf
 
 
 def copies(metadata: Metadata) -> tuple[list[str], dict[str, float]]:

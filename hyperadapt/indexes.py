@@ -1,13 +1,13 @@
 """The indexes that a collection can ask for. A setting left as None is chosen by measuring."""
 
 import numbers
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
 from hyperadapt.errors import InvalidInputError
 
-Storage: TypeAlias = Literal["float32", "fp16", "sq8", "pq"]
+type Storage = Literal["float32", "fp16", "sq8", "pq"]
 _STORAGE = {
     "float32": "float32", "fp32": "float32", "fp16": "fp16", "float16": "fp16", "pq": "pq",
     "sq8": "sq8", "8-bit": "sq8", "8bit": "sq8", "int8": "sq8",
@@ -93,7 +93,7 @@ class EngineIndex(Index, frozen=True, tag="engine"):
         return self.name
 
 
-AnyIndex: TypeAlias = Flat | HNSW | IVF | EngineIndex
+type AnyIndex = Flat | HNSW | IVF | EngineIndex
 
 
 def parse_index(text: str) -> AnyIndex:

@@ -97,7 +97,7 @@ class HyperbolicVectorStore(VectorStore):
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         found = self.collection.get(list(dict.fromkeys(self._stored_ids(ids))))
-        return list(map(self._document, found.ids, found.metadata))
+        return list(map(self._document, found.ids, found.metadata, strict=True))
 
     def similarity_search(self, query: str, k: int = 4, **kwargs: Any) -> list[Document]:
         return self.similarity_search_by_vector(self._embedding.embed_query(query), k, **kwargs)
@@ -167,7 +167,7 @@ class HyperbolicVectorStore(VectorStore):
         ]
 
     def _documents(self, hits: Hits) -> list[Document]:
-        return list(map(self._document, hits.ids, hits.metadata))
+        return list(map(self._document, hits.ids, hits.metadata, strict=True))
 
     def _document(self, id_: Id, metadata: Metadata) -> Document:
         """A row that has no text, in a collection filled by other means, reads as its id."""

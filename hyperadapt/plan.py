@@ -89,7 +89,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         return json.dumps(msgspec.to_builtins(self))
 
     @classmethod
-    def from_json(cls, text: str) -> "Plan":
+    def from_json(cls, text: str) -> Plan:
         try:
             version = msgspec.json.decode(text, type=_Version).format
             if version <= FORMAT:

@@ -1,13 +1,13 @@
 """What a strategy asks of a database, and what comes back. Neither side knows the other."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from hyperadapt.spec.points import Floats, Ints
 
 # Scores always mean "lower is nearer": −product, squared L2, −cosine, or the geodesic distance
 # in the unit ball for an engine that has it.
-Metric: TypeAlias = Literal["ip", "l2", "cosine", "poincare"]
+type Metric = Literal["ip", "l2", "cosine", "poincare"]
 
 
 @dataclass(slots=True)

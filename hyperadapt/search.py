@@ -112,7 +112,7 @@ class Searcher:
             positions[place], keys[place] = part
         return found, positions, keys
 
-    def _empty_shells(self, run: "_Run") -> list[int]:
+    def _empty_shells(self, run: _Run) -> list[int]:
         """Before a batch, one probe looks at each doubted shell on behalf of all the queries."""
         if self._vacancy is None:
             return []
@@ -124,7 +124,7 @@ class Searcher:
         return self._vacancy.shells()
 
     def _run(
-        self, run: "_Run", where: Filter | None, observe: Observer | None
+        self, run: _Run, where: Filter | None, observe: Observer | None
     ) -> tuple[Ints, Floats]:
         rounds = self.plan.strategy.rounds(run.x, run.budget)
         probes = next(rounds)
@@ -172,13 +172,16 @@ class _Run:
             last = found.scores[:, -1] if full else np.full(len(found.queries), np.inf)
             frontiers.append(last)
             if full and not probe.exact and probe.limit > 3:
-                tied.append((found.scores[:, probe.limit // 2] == last) & (last < np.inf))
+                tied.append((found.scores[:, probe.limit // 2] == last) & np.isfinite(last))
             else:
                 tied.append(None)
         if self.rescore:
             self._merge(answer.found, None)
         else:
-            self._merge(answer.found, list(map(self._scored_keys, request.probes, answer.found)))
+            self._merge(
+                answer.found,
+                list(map(self._scored_keys, request.probes, answer.found, strict=True)),
+            )
         return Outcome(self._kth_key(), frontiers, tied, self._strayed())
 
     def _take_in_shortlist(self, request: Request, answer: Answer) -> Outcome:

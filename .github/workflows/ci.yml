@@ -12,17 +12,13 @@ jobs:
   ci:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
-    strategy:
-      fail-fast: false
-      matrix:
-        python: ["3.11", "3.13"]
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - uses: mamba-org/setup-micromamba@v2
       - name: Let Milvus have a network namespace of its own
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0

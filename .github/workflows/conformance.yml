@@ -27,7 +27,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version-file: .python-version
       - run: pip install ".[dev]"
       - run: pytest conformance -k "$ENGINE" --junitxml junit.xml
       - uses: actions/upload-artifact@v4

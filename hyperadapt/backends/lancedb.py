@@ -77,13 +77,13 @@ def _having(ids: Sequence[Id]) -> str:
 
 def _add(rows: Any, table: Any) -> Ints:
     columns = [table[name].to_pylist() for name in _ROW if name in table.schema.names]
-    return np.array(list(map(rows.add, *columns)), np.int64)
+    return np.array(list(map(rows.add, *columns, strict=True)), np.int64)
 
 
 class LanceStore(Store):
     """Each shell has a vector column, null in other shells' rows, and so an index of its own."""
 
-    def __init__(self, backend: "LanceBackend", header: Header) -> None:
+    def __init__(self, backend: LanceBackend, header: Header) -> None:
         self._backend, self._header, self.layout = backend, header, header.layout
         self._table: Any = None
         self._sizes: tuple[Any, Any] = (None, None)

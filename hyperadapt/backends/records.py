@@ -51,7 +51,7 @@ class Records:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def take(self, rows: Ints | slice) -> "Records":
+    def take(self, rows: Ints | slice) -> Records:
         chosen = np.arange(len(self))[rows].tolist()
         return Records(
             [self.ids[row] for row in chosen],

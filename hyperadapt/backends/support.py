@@ -32,7 +32,7 @@ class Address:
     password: str | None = None
 
     @classmethod
-    def parse(cls, uri: str) -> "Address":
+    def parse(cls, uri: str) -> Address:
         scheme, _, rest = uri.partition(":")
         if not rest.startswith("//"):
             if "/" not in rest and "\\" not in rest:
@@ -90,7 +90,7 @@ def native_name(name: str, longest: int = 48) -> str:
     return f"c_{likeness}_{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
 
-def batched(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+def batched[T](items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 

@@ -85,7 +85,7 @@ def audit(
     labels, vectors = _survey(items, found, sample if queries is None else 0, random, progress)
     if queries is not None:
         chosen = np.sort(random.permutation(len(given))[:sample])
-        labels, vectors = chosen.tolist(), given[chosen]
+        labels, vectors = [*chosen.tolist()], given[chosen]
     for faults, what in (
         (found.off_manifold, "off the manifold"),
         (found.stale_norms, "with a stale norm"),

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from hyperadapt.spec.arrays import as_rows, blocks
 from hyperadapt.spec.points import Floats, Points, concatenate, from_polar
 from hyperadapt.spec.spaces import AnySpace, Lorentz, Poincare, Polar, Space, Tangent, checked_space
 
-Random: TypeAlias = np.random.Generator
+type Random = np.random.Generator
 _LEAF_RADIUS = 12.2  # norm 1 − 1e-5, where trained leaves pile up
 
 

@@ -68,8 +68,8 @@ def examine(
     figures = EngineFigures(
         verdict="fail" if violation else "pass" if bounded else "no bound",
         scores=len(errors),
-        score_error=_finite(errors.max()),
-        share_of_bound=_finite(shares.max()) if bounded else None,
+        score_error=_finite(float(errors.max())),
+        share_of_bound=_finite(float(shares.max())) if bounded else None,
         meaning=scores.meaning,
         note=getattr(items.store, "score_note", None),
         storage=storage,
@@ -187,7 +187,7 @@ def _wrong_distance(
         f"with rescore=False, {wrong.sum():,} of {wrong.size:,} distances are past their bound",
         f"{least[at]:.9g} to {most[at]:.9g} for row {rows[at]}",
         f"{got[at]:.9g}",
-        at[0],
+        int(at[0]),
     )
 
 

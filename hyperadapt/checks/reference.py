@@ -30,7 +30,7 @@ class Reference:
         self.tolerances = self.space.tolerance_between(self.x, self.points(self.rows[:, K - 1]))
 
     @classmethod
-    def of(cls, asked: Settings, name: str) -> "Reference":
+    def of(cls, asked: Settings, name: str) -> Reference:
         """The corpus of this name, as these settings describe it."""
         count, seed = asked.queries, asked.seed
         if (file := asked.data) is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct
@@ -14,13 +14,13 @@ from hyperadapt.spec.spaces import AnySpace
 FORMAT = 1
 K = 10
 
-Clause: TypeAlias = Literal[
+type Clause = Literal[
     "distance", "ranking", "score", "recall", "count", "identity", "writes", "refusal", "index"
 ]
-CLAUSES: tuple[Clause, ...] = get_args(Clause)
+CLAUSES: tuple[Clause, ...] = get_args(Clause.__value__)
 # Gravest first. Only the first two decide the exit status.
-Status: TypeAlias = Literal["fail", "undecided", "known", "pass", "limit", "shown", "not run"]
-STATUSES: tuple[Status, ...] = get_args(Status)
+type Status = Literal["fail", "undecided", "known", "pass", "limit", "shown", "not run"]
+STATUSES: tuple[Status, ...] = get_args(Status.__value__)
 VERDICTS = ("holds", "does not hold", "could not be decided")
 
 
@@ -204,7 +204,7 @@ class Report(Struct, kw_only=True):
         return msgspec.json.encode(self) + b"\n"
 
     @classmethod
-    def read(cls, path: Path) -> "Report":
+    def read(cls, path: Path) -> Report:
         text = path.read_bytes()
         try:
             if (found := msgspec.json.decode(text, type=_Version).format) == FORMAT:

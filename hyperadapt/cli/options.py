@@ -94,7 +94,7 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def space_of(space: str | None, curvature: float | None, time: str | None) -> "AnySpace":
+def space_of(space: str | None, curvature: float | None, time: str | None) -> AnySpace:
     from hyperadapt.spec.spaces import Lorentz, Poincare, Polar, Tangent
 
     if space is None:
@@ -113,19 +113,19 @@ def space_of(space: str | None, curvature: float | None, time: str | None) -> "A
     return made
 
 
-def index_of(index: str | None) -> "AnyIndex | None":
+def index_of(index: str | None) -> AnyIndex | None:
     from hyperadapt.indexes import parse_index
 
     return None if index is None else parse_index(index)
 
 
-def strategy_of(strategy: str) -> "AnyStrategy | str":
+def strategy_of(strategy: str) -> AnyStrategy | str:
     from hyperadapt.strategies import parse_strategy
 
     return parse_strategy(strategy) or "auto"
 
 
-def stored_id(items: "Collection", text: str, id_type: str | None = None) -> "Id":
+def stored_id(items: Collection, text: str, id_type: str | None = None) -> Id:
     """The id that was typed. A shell cannot tell 7 from "7", so the collection is asked."""
     from hyperadapt.dataset import spells_integer_id
 

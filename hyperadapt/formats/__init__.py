@@ -1,4 +1,4 @@
-"""Reads embedding files. No reader changes a number, and none unpickles anything."""
+"""Reads embedding files. No reader changes a number, and none runs code from a file."""
 
 import os
 from collections.abc import Sequence
@@ -53,7 +53,7 @@ def read(
             f"{file} is not {encoding.removesuffix('-sig')} text ({error}). Name its encoding "
             "with --encoding (Windows writes cp1252 or utf-16) or, if it is not text, its --format"
         ) from None
-    except (HyperadaptError, PermissionError):
+    except HyperadaptError, PermissionError:
         raise
     except Exception as error:  # each library has errors of its own for a damaged file
         raise InvalidInputError(

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from hyperadapt.errors import InvalidInputError, UnsupportedError
+from hyperadapt.formats import old_checkpoints
 from hyperadapt.formats.embeddings import Embeddings, Layout, listed
 from hyperadapt.formats.values import as_ids, as_metadata
 from hyperadapt.spec.arrays import as_floats, as_rows
@@ -71,13 +72,7 @@ def read_safetensors(path: Path, layout: Layout) -> Embeddings:
 
 def read_torch(path: Path, layout: Layout) -> Embeddings:
     try:
-        import torch
-    except ImportError:
-        raise UnsupportedError(
-            f"{path} is a PyTorch checkpoint: pip install 'hyperadapt[torch]' to read it"
-        ) from None
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint = _checkpoint(path)
     except pickle.UnpicklingError:
         raise InvalidInputError(
             "it is not a checkpoint of plain tensors, lists and dicts, and nothing else is ever "
@@ -87,9 +82,10 @@ def read_torch(path: Path, layout: Layout) -> Embeddings:
 
     def load(name: str) -> Any:
         value = found[name]
-        if not torch.is_tensor(value):
+        if isinstance(value, list | tuple):
             return value
-        if value.numel() * value.element_size() > path.stat().st_size:
+        # An old file's bfloat16 has been widened to twice its size.
+        if value.nbytes > 2 * path.stat().st_size:
             raise InvalidInputError(f"tensor {name!r} claims more numbers than the file holds")
         return as_floats(value) if value.ndim == 2 else value.tolist()
 
@@ -97,12 +93,25 @@ def read_torch(path: Path, layout: Layout) -> Embeddings:
     return _choose(shapes, load, layout)
 
 
+def _checkpoint(path: Path) -> Any:
+    with path.open("rb") as file:
+        if file.peek().startswith(old_checkpoints.SIGNATURE):
+            return old_checkpoints.load(file, path.stat().st_size)
+    try:
+        import torch
+    except ImportError:
+        raise UnsupportedError(
+            f"{path} is a PyTorch checkpoint: pip install 'hyperadapt[torch]' to read it"
+        ) from None
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     """Tensors and flat lists, named by their path through the dicts."""
     if isinstance(value, Mapping):
         for key, inner in value.items():
             yield from _leaves(inner, f"{name}.{key}" if name else str(key))
-    elif hasattr(value, "detach") or (
+    elif hasattr(value, "nbytes") or (
         isinstance(value, list | tuple) and all(isinstance(v, str | int | float) for v in value)
     ):
         yield name or "vectors", value

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +19,7 @@ from hyperadapt.formats.cells import DIGITS, LIST, NUMBER, TextColumn
 from hyperadapt.formats.embeddings import Embeddings, Layout
 from hyperadapt.spec.points import Floats
 
-Row: TypeAlias = tuple[int, list[str]]  # a line number, and the cells
+type Row = tuple[int, list[str]]  # a line number, and the cells
 
 _DELIMITERS = "\t; ,|"  # ties go to the first: "0,1;0,2" has decimal commas
 _SAMPLE_ROWS = 200
@@ -146,7 +145,7 @@ class _Shape:
     numeric: list[int]
 
     @classmethod
-    def of(cls, sample: list[Row]) -> "_Shape":
+    def of(cls, sample: list[Row]) -> _Shape:
         rows = [row for _, row in sample if any(map(_is_numeric, row))]
         rows = [row for row in rows if not row[0].startswith("#")] or rows
         if not rows:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from zipfile import ZipFile, is_zipfile
 
-from hyperadapt.formats import arrays, delimited, records, word2vec
+from hyperadapt.formats import arrays, delimited, old_checkpoints, records, word2vec
 from hyperadapt.formats.embeddings import Embeddings, Layout
 
 
@@ -26,7 +26,7 @@ READERS: dict[str, Callable[[Path, Layout], Embeddings]] = {
     "parquet": records.read_parquet,
     "jsonl": records.read_json_lines,
 }
-_SIGNATURES = {b"\x93NUMPY": "npy", b"PAR1\x15": "parquet", b"\x80\x02\x8a\nl\xfc": "torch"}
+_SIGNATURES = {b"\x93NUMPY": "npy", b"PAR1\x15": "parquet", old_checkpoints.SIGNATURE: "torch"}
 _EXTENSIONS = {
     ".npy": "npy", ".npz": "npz", ".safetensors": "safetensors", ".parquet": "parquet",
     ".pt": "torch", ".pth": "torch", ".ckpt": "torch", ".bin": "word2vec-binary",

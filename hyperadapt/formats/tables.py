@@ -5,7 +5,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from hyperadapt.formats.values import as_ids, as_metadata
 from hyperadapt.spec.arrays import as_floats
 from hyperadapt.spec.points import Floats
 
-Kind: TypeAlias = Literal["text", "whole", "real", "vector", "other"]
+type Kind = Literal["text", "whole", "real", "vector", "other"]
 
 _NUMBERED = re.compile(r"(.*?)(\d+)")
 _AXES = (("x", "y", "z"), ("x", "y"), ("radius", "angle"), ("radius", "theta"), ("r", "theta"))

@@ -1,7 +1,6 @@
 """The plans worth trying, cheapest first."""
 
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from hyperadapt.spec.points import Floats, Points
 from hyperadapt.strategies import AnyStrategy, Lift, Native, Shells
 from hyperadapt.strategies.shells import DEFAULT_EDGES, even_edges, span, with_room
 
-Cut: TypeAlias = tuple[tuple[float, ...], bool]  # the edges of shells, and whether to keep a core
+type Cut = tuple[tuple[float, ...], bool]  # the edges of shells, and whether to keep a core
 
 FEW_ROWS = 2000  # too few to tell what the collection will become
 _TRIAL_NUMBERS = 1 << 23

@@ -21,7 +21,7 @@ class Candidate:
     cost: float  # rough microseconds a query
     index_cost: float = 0.0  # the part of it that grows with the effort
 
-    def tuned_to(self, plan: Plan) -> "Candidate":
+    def tuned_to(self, plan: Plan) -> Candidate:
         index_cost = self.index_cost * plan.tuning.effort / self.plan.tuning.effort
         return Candidate(plan, self.cost - self.index_cost + index_cost, index_cost)
 

@@ -33,7 +33,7 @@ class Sample:
     @classmethod
     def draw(
         cls, data: Dataset, count: int, seed: int, given: Points | None, *, moved: bool
-    ) -> "Sample":
+    ) -> Sample:
         """About `count` like the user's queries and, if `moved`, half as many unlike the rows."""
         random = np.random.default_rng(seed)
         parts = {}

@@ -29,7 +29,8 @@ def recall_per_query(found: Floats, true: Floats, tolerance: Floats | float = 0.
     nearer = (found < last - slack).sum(axis=1)
     tied = (found <= last + slack).sum(axis=1) - nearer
     correct = np.minimum(nearer + np.minimum(tied, wanted - surely_in), wanted)
-    return np.where(wanted > 0, correct / np.maximum(wanted, 1), 1.0)
+    recalls: Floats = np.where(wanted > 0, correct / np.maximum(wanted, 1), 1.0)
+    return recalls
 
 
 def worst_band_target(target: float) -> float:

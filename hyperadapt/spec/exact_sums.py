@@ -11,7 +11,7 @@ _PLAIN_SUM_SUFFICES = 0.5
 
 def ball_gap(x: Floats, c: float) -> Floats:
     """1 − c|x|² along the last axis of float64 `x`, to a few units in the last place."""
-    rows = x.reshape(-1, x.shape[-1])
+    rows: Floats = x.reshape(-1, x.shape[-1])
     if len(rows) == 1:
         rows = rows[0]  # its sums are then scalars, which are far quicker
     gap = 1 - c * squared_norm(rows)

@@ -1,14 +1,14 @@
 """What a search returns."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol, TypeAlias, overload
+from typing import Any, Protocol, overload
 
 import numpy as np
 
 from hyperadapt.spec.points import Floats, Ints
 
-Id: TypeAlias = int | str
-Metadata: TypeAlias = dict[str, Any]
+type Id = int | str
+type Metadata = dict[str, Any]
 
 
 class Source(Protocol):
@@ -49,7 +49,7 @@ class Hits:
     def radii(self) -> Floats:
         return self._source.radii(self.positions)
 
-    def take(self, ranks: Any) -> "Hits":
+    def take(self, ranks: Any) -> Hits:
         """Only the hits at these ranks."""
         return Hits(self._source, self.positions[ranks], self.distances[ranks])
 
@@ -73,9 +73,9 @@ class Results(Sequence[Hits]):
     def __getitem__(self, query: int) -> Hits: ...
 
     @overload
-    def __getitem__(self, query: slice) -> "Results": ...
+    def __getitem__(self, query: slice) -> Results: ...
 
-    def __getitem__(self, query: int | slice) -> "Hits | Results":
+    def __getitem__(self, query: int | slice) -> Hits | Results:
         if isinstance(query, slice):
             return Results(self._source, self._positions[query], self._distances[query])
         count = self._counts[query]

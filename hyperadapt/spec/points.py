@@ -4,14 +4,14 @@ Everything here is in the unit ball at curvature −1.
 """
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Ints: TypeAlias = NDArray[np.integer[Any]]
-Mask: TypeAlias = NDArray[np.bool_]
+type Floats = NDArray[np.floating[Any]]
+type Ints = NDArray[np.integer[Any]]
+type Mask = NDArray[np.bool_]
 
 
 @dataclass(slots=True)
@@ -27,10 +27,10 @@ class Points:
     def __len__(self) -> int:
         return len(self.gap)
 
-    def __getitem__(self, rows: Any) -> "Points":
+    def __getitem__(self, rows: Any) -> Points:
         return Points(self.ball[rows], self.gap[rows])
 
-    def take(self, rows: Ints) -> "Points":
+    def take(self, rows: Ints) -> Points:
         """As indexing by row numbers, and several times as fast."""
         return Points(self.ball.take(rows, axis=0), self.gap.take(rows))
 

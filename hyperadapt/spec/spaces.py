@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -54,7 +54,7 @@ class Space(msgspec.Struct, frozen=True, tag_field="model", tag=str.lower):
         """The geodesic distance from the origin."""
         return self.points(x).radius / self.scale
 
-    def convert(self, x: Any, to: "Space") -> Floats:
+    def convert(self, x: Any, to: Space) -> Floats:
         """The same points in the coordinates of another model of the same curvature."""
         if not math.isclose(checked_space(to).curvature, self.curvature, rel_tol=1e-12):
             raise InvalidInputError(
@@ -256,7 +256,7 @@ class Polar(Space, frozen=True):
         return f"is off the manifold: its radius is {rows[row, 0]:g}. The order is (radius, angle)"
 
 
-AnySpace: TypeAlias = Poincare | Lorentz | Tangent | Polar
+type AnySpace = Poincare | Lorentz | Tangent | Polar
 
 
 def checked_space(space: object) -> AnySpace:

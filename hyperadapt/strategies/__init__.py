@@ -1,6 +1,6 @@
 """Ways to make an ordinary index rank by hyperbolic distance. Geometry, and no database."""
 
-from typing import TypeAlias, get_args
+from typing import get_args
 
 import msgspec
 
@@ -21,8 +21,10 @@ __all__ = [
     "Shells", "SignFlip", "Strategy", "load_strategy", "parse_strategy",
 ]  # fmt: skip
 
-AnyStrategy: TypeAlias = SignFlip | Centered | Balanced | Cosine | Lift | Prefetch | Shells | Native
-STRATEGIES: dict[str, type[AnyStrategy]] = {kind.name: kind for kind in get_args(AnyStrategy)}
+type AnyStrategy = SignFlip | Centered | Balanced | Cosine | Lift | Prefetch | Shells | Native
+STRATEGIES: dict[str, type[AnyStrategy]] = {
+    kind.name: kind for kind in get_args(AnyStrategy.__value__)
+}
 
 
 def load_strategy(text: str | bytes) -> AnyStrategy:

@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
@@ -59,7 +59,7 @@ class Outcome:
     strayed: Mask | None = None  # of every query: the index may have missed its whole cluster
 
 
-Rounds: TypeAlias = Generator[list[Probe], Outcome, None]
+type Rounds = Generator[list[Probe], Outcome]
 
 
 class Strategy(msgspec.Struct, kw_only=True, tag_field="name"):

@@ -199,4 +199,5 @@ def _score_that_settles(
     t, miss = 1 / (1 + aim), key - aim
     farthest = np.where(miss > 0, most, least) * (t * miss) + aim * t * t * (aim + gap)
     apart = np.sqrt(np.maximum(farthest, 0)) * (1 + (dim + 5) * FLOAT32_UNIT)
-    return np.square(apart + (2 * FLOAT32_UNIT * norm + 1e-18))
+    score: Floats = np.square(apart + (2 * FLOAT32_UNIT * norm + 1e-18))
+    return score

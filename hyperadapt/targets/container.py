@@ -22,7 +22,7 @@ def launch(order: Order) -> Iterator[Launched]:
     try:
         client = DockerClient().client
         client.ping()
-    except (DockerException, OSError):
+    except DockerException, OSError:
         raise NotRunError("no Docker engine answers") from None
     name = f"hyperadapt-{order.engine.name}-{uuid.uuid4().hex[:12]}"
     job = {"container": name, "graceful": bool(order.data), "scratch": str(order.scratch)}

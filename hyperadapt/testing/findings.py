@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
-Status: TypeAlias = Literal["pass", "finding", "fail", "not run"]
+type Status = Literal["pass", "finding", "fail", "not run"]
 
 
 @dataclass(frozen=True)

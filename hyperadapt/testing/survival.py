@@ -187,7 +187,7 @@ class _Trial:
         error = float(np.median(np.nan_to_num(np.concatenate(errors), nan=1e300, posinf=1e300)))
         return _Stored(plan.strategy.name, recalls[K], error, enough, recalls[self._longest])
 
-    def _create(self, db: Any, **settings: Any) -> "ha.Collection":
+    def _create(self, db: Any, **settings: Any) -> ha.Collection:
         items: ha.Collection = db.create(
             "trial", self.documents, space=self.space, queries=self.sample, **settings
         )

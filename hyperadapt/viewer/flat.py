@@ -21,7 +21,7 @@ class FlatEmbedding:
     rows: Ints  # the catalog's row of each vector
 
     @classmethod
-    def matching(cls, other: Embeddings, catalog: Catalog) -> "FlatEmbedding":
+    def matching(cls, other: Embeddings, catalog: Catalog) -> FlatEmbedding:
         """The vectors of another embedding whose ids are in the catalog."""
         if other.ids is None and len(other.vectors) != len(catalog.ids):
             raise InvalidInputError(

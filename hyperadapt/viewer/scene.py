@@ -44,7 +44,7 @@ class Scene:
         if not batches:
             raise InvalidInputError(f"{items.name!r} is empty, so there is nothing to show")
         self._items, self._space = items, items.space
-        self._vectors = np.concatenate([batch.vectors for batch in batches])
+        self._vectors: Floats = np.concatenate([batch.vectors for batch in batches])
         ids = [id_ for batch in batches for id_ in batch.ids]
         metadata = [row for batch in batches for row in batch.metadata]
         self._catalog = catalog = Catalog(ids, metadata, label, parent, separator)

@@ -16,7 +16,7 @@ class Forest:
     order: list[int]  # every parent comes before its children
 
     @classmethod
-    def of(cls, parents: Ints) -> "Forest":
+    def of(cls, parents: Ints) -> Forest:
         """A cycle is cut where it closes."""
         above: list[int] = parents.tolist()
         order: list[int] = []

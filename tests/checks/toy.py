@@ -44,7 +44,7 @@ class ToyStore(Store):
     def upsert(self, records):
         metadata = map(json.loads, records.metadata or ["{}"] * len(records))
         columns = records.vectors, records.shells, records.entries, records.packed_originals
-        self.table.update(zip(records.keys, map(Row, *columns, metadata), strict=True))
+        self.table.update(zip(records.keys, map(Row, *columns, metadata, strict=True), strict=True))
 
     def delete(self, ids, where):
         for key in self.matching(where) if ids is None else map(key_of, ids):

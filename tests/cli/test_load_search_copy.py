@@ -152,8 +152,6 @@ def test_inspect_needs_no_hypothesis(tmp_path):
     ],
 )
 def test_other_people_s_files(run, shared_data, name, options, rows, id_):
-    if name.startswith("freq"):
-        pytest.importorskip("torch")
     file = shared_data / "public" / name
     assert statuses(run("inspect", file, *options.split(), "--json"))["strategy"] == "pass"
     assert run("load", file, "faiss:./db", "c", *options.split(), "--json")["rows"] == rows

@@ -2,9 +2,11 @@ import dataclasses
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 import hyperadapt as ha
 from hyperadapt.backends.faiss.memory import MemoryBackend
+from hyperadapt.backends.faiss.shell import Shell
 from hyperadapt.checks import corpora
 from hyperadapt.plan import PLANNING_K
 from hyperadapt.spec.agreement import radius_bands, recall_per_query
@@ -94,6 +96,37 @@ def test_recall_is_measured_at_the_effort_that_searches_get():
         items.search(tree.queries[0], k, observe=lambda r, _, asked=asked: asked.append(r))
         efforts.append(asked[0].probes[-1].effort)
     assert efforts == [items.plan.tuning.effort] * 2
+
+
+def test_queries_near_the_centre_of_a_thin_band_keep_the_recall():
+    band = corpora.generate("clip-band", 15_000, dim=96)
+    items = ha.connect().create("c", band.vectors, space=band.space, index=ha.HNSW())
+    tangent = ha.Tangent(band.space.curvature)
+    inner = tangent.convert(band.space.convert(band.queries, to=tangent) / 20, to=band.space)
+    assert items.store.index_proof(items.request(band.queries[0]))
+    assert recalls(items, band.queries, band.vectors).mean() >= 0.99
+    assert recalls(items, inner, band.vectors).mean() >= 0.99
+
+
+def test_clusters_that_a_graph_cuts_off_are_found_by_a_scan(monkeypatch):
+    tree, add = corpora.generate("local-tree", 20_000, queries=1000), Shell._add_to_index
+    ball = tree.space.points(tree.vectors).ball
+    apart = cdist(ball[-300:], ball)
+    near, around = ((apart < reach).sum(axis=1) for reach in (0.1, 0.2))
+    lost = ball[-300:][(near == around) & (near < 600)]  # in small clusters that stand alone
+
+    def add_most(shell, vectors, positions):
+        kept = cdist(vectors[:, :10], lost).min(axis=1) > 0.1
+        add(shell, vectors[kept], positions[kept])
+
+    monkeypatch.setattr(Shell, "_add_to_index", add_most)
+    items = ha.connect().create("c", tree.vectors, space=tree.space, index=ha.HNSW())
+    assert "far answers scanned" in str(items.plan)
+    for k in (1, 10, 100):
+        assert recalls(items, tree.queries, tree.vectors, k).mean() >= 0.99
+    assert items.search(lost[0]).distances[0] == 0
+    proofs = [items.store.index_proof(items.request(query)) for query in tree.queries[:100]]
+    assert sum(map(bool, proofs)) > 70
 
 
 def test_auto_refuses_what_the_engine_cannot_resolve():

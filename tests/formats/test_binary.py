@@ -69,7 +69,7 @@ class Trap:
         return os.mkdir, (self.folder,)
 
 
-@pytest.mark.parametrize("name", ["v.npy", "v.npz", "v.pt"])
+@pytest.mark.parametrize("name", ["v.npy", "v.npz", "v.pt", "old.pt"])
 def test_nothing_is_unpickled(tmp_path, name):
     objects = np.array([Trap(tmp_path / "sprung")] * 5)
     if name == "v.npy":
@@ -77,7 +77,8 @@ def test_nothing_is_unpickled(tmp_path, name):
     elif name == "v.npz":
         np.savez(tmp_path / name, vectors=VECTORS, ids=objects)
     else:
-        pytest.importorskip("torch").save({"embeddings": objects[0]}, tmp_path / name)
+        zipped = {"_use_new_zipfile_serialization": name == "v.pt"}
+        pytest.importorskip("torch").save({"embeddings": objects[0]}, tmp_path / name, **zipped)
     with pytest.raises(ha.InvalidInputError, match="pickled"):
         ha.read(tmp_path / name)
     assert not (tmp_path / "sprung").exists()
@@ -145,6 +146,30 @@ def test_a_checkpoint_named_bin(tmp_path, zipped):
     assert_same(found.vectors)
     assert found.ids == IDS
     assert_same(-ha.read(tmp_path / "v.bin", array="model.lt.weight").vectors)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16"])
+def test_an_old_checkpoint_keeps_its_views_and_needs_no_torch(tmp_path, monkeypatch, dtype):
+    torch = pytest.importorskip("torch")
+    view = torch.linspace(0, 0.3, 9000, dtype=getattr(torch, dtype)).reshape(9, -1).T[2:, 1::2]
+    saved = {"vectors": view, "ids": torch.arange(7, 7 + len(view))}
+    torch.save(saved, tmp_path / "v.pt", _use_new_zipfile_serialization=False)
+    expected = view.double().numpy()
+    monkeypatch.setitem(sys.modules, "torch", None)
+    found = ha.read(tmp_path / "v.pt")
+    np.testing.assert_array_equal(found.vectors, expected)
+    assert found.ids == list(range(7, 1005))
+
+
+@pytest.mark.parametrize("damage", ["cut short", "a larger shape", "a repeated row"])
+def test_a_damaged_old_checkpoint(tmp_path, damage):
+    torch, path = pytest.importorskip("torch"), tmp_path / "v.pt"
+    tensor = torch.zeros(1, 3).expand(10**9, 3) if "row" in damage else torch.zeros(77, 3)
+    torch.save(tensor, path, _use_new_zipfile_serialization=False)
+    content = path.read_bytes()
+    path.write_bytes(content[:-4] if "cut" in damage else content.replace(b"KMK\x03", b"KNK\x03"))
+    with pytest.raises(ha.InvalidInputError, match=r"more numbers than|size of buffer"):
+        ha.read(path)
 
 
 def test_a_checkpoint_without_torch_names_the_extra(tmp_path, monkeypatch):

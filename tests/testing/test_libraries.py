@@ -14,8 +14,11 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.mark.parametrize("c", [1.0, 0.1, 1.313, 1 / 384, 4.0])
 @pytest.mark.parametrize("model", ["lorentz", "ball"])
-def test_distances_agree_with_geoopt(model, c):
-    geoopt, torch = pytest.importorskip("geoopt"), pytest.importorskip("torch")
+def test_distances_agree_with_geoopt(model, c, monkeypatch):
+    torch = pytest.importorskip("torch")
+    # geoopt 0.5 compiles its formulas with TorchScript, which torch has dropped.
+    monkeypatch.setattr(torch.jit, "script", lambda function: function, raising=False)
+    geoopt = pytest.importorskip("geoopt")
     tangent = torch.tensor(np.random.default_rng(0).normal(size=(200, 6)) / c**0.5 / 2)
     if model == "lorentz":
         manifold, space = geoopt.Lorentz(torch.tensor(1 / c, dtype=torch.float64)), ha.Lorentz(-c)

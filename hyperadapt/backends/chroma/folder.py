@@ -21,7 +21,7 @@ from hyperadapt.errors import BackendError
 _ID_MAP = "index_metadata.pickle"  # the last file of a graph to be saved
 _END_OF_ID_MAP = b"u."
 
-_folders: WeakValueDictionary[Path, "Folder"] = WeakValueDictionary()
+_folders: WeakValueDictionary[Path, Folder] = WeakValueDictionary()
 _folders_lock = threading.Lock()
 
 
@@ -39,7 +39,7 @@ class Folder:
         self._failed = False  # a full disk tears a graph as a kill does
 
     @staticmethod
-    def at(path: Path) -> "Folder":
+    def at(path: Path) -> Folder:
         path.mkdir(parents=True, exist_ok=True)
         with _folders_lock:
             return _folders.setdefault(path.resolve(), Folder(path.resolve()))

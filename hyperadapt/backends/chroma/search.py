@@ -123,7 +123,9 @@ class Searcher:
         pages = [page] if page else parts.pages(self._versions.parts[-1], within, "embeddings")
         more_ids, more = scan_pages(probe, self._layout.metrics[probe.shell], pages)
         positions = np.hstack([found.positions, more.positions + len(ids)])
-        scores = np.hstack([found.scores, more.scores])  # type: ignore[list-item]
+        assert found.scores is not None
+        assert more.scores is not None
+        scores = np.concatenate([found.scores, more.scores], axis=1)
         merged = Found(probe.queries, *smallest(positions, scores, probe.limit))
         return _only_used(ids + more_ids, merged)
 

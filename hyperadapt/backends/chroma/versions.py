@@ -63,7 +63,7 @@ class Versions:
             missing = [version for version, text in texts.items() if not text]
             for page in read_ids(self.parts[number], missing, "uris"):
                 texts.update(zip(page["ids"], page["uris"], strict=True))
-        return list(map(texts.get, versions, versions))
+        return list(map(texts.get, versions, versions, strict=True))
 
     def write(self, records: Records) -> None:
         """At most a page of rows."""
@@ -102,7 +102,9 @@ class Versions:
 
     def add(self, records: Records) -> None:
         """At most a page of rows, beside any versions that they have."""
-        spelled = list(map(fields.spell, records.keys, records.entries, records.packed_originals))
+        spelled = list(
+            map(fields.spell, records.keys, records.entries, records.packed_originals, strict=True)
+        )
         metadata = fields.metadata_of(records)
         for number, rows in self._place(records, metadata).items():
             self.overflowed |= number == len(self.parts) - 1

@@ -170,7 +170,7 @@ class FolderStore(MemoryStore):
                 if saved["of"] != _text(self._index) or covered > len(shell.all):
                     return False
                 index, labels = faiss.deserialize_index(saved["index"]), saved["labels"]
-        except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
+        except OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile:
             return False
         shell.adopt(index, labels, covered)
         self._saved[shell] = covered

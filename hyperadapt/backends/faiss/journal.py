@@ -43,7 +43,10 @@ class Journal:
         with self._errors():
             folder.mkdir(parents=True, exist_ok=True)
             self._sql = sqlite3.connect(
-                folder / "hyperadapt.sqlite", timeout, isolation_level=None, check_same_thread=False
+                folder / "hyperadapt.sqlite",
+                timeout=timeout,
+                isolation_level=None,
+                check_same_thread=False,
             )
             (version,) = self._sql.execute("PRAGMA user_version").fetchone()
             if version > _VERSION:

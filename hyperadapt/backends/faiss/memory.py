@@ -34,7 +34,7 @@ class MemoryStore(Store):
     _shells: list[Shell]
     _index: AnyIndex
 
-    def __init__(self, shelf: dict[str, "MemoryStore"], name: str, layout: Layout, manifest: str):
+    def __init__(self, shelf: dict[str, MemoryStore], name: str, layout: Layout, manifest: str):
         self.lock: AbstractContextManager[Any] = threading.RLock()
         self.name, self.dropped = name, False
         self._shelf = shelf
@@ -237,7 +237,7 @@ class MemoryBackend(Backend):
         self._shelf: dict[str, MemoryStore] = {}
 
     @classmethod
-    def from_uri(cls, uri: str, **options: Any) -> "MemoryBackend":
+    def from_uri(cls, uri: str, **options: Any) -> MemoryBackend:
         return cls()
 
     def version(self) -> str:

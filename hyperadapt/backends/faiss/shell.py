@@ -33,7 +33,7 @@ class Block:
         self.vectors.extend(vectors)
         self.positions.extend(positions)
 
-    def only(self, passing: Mask | None) -> "Block":
+    def only(self, passing: Mask | None) -> Block:
         """The rows that pass a mask over the table."""
         if passing is None or (kept := passing[self.positions.values]).all():
             return self

@@ -118,7 +118,7 @@ class _Copies:
         self.numbers: dict[str, array[float]] = defaultdict(lambda: array("d"))
         self._read = 0
 
-    def of(self, texts: list[str]) -> "_Copies":
+    def of(self, texts: list[str]) -> _Copies:
         for position in range(self._read, len(texts)):
             tags, numbers = filters.copies(json.loads(texts[position]))
             for name in (*tags, *numbers):

@@ -76,7 +76,7 @@ def check(records: Records, half: bool) -> None:
                     f"Milvus field has a limit of {MAX_FIELD_BYTES:,}"
                 )
     if half and (far := np.abs(records.vectors).max(axis=1) > np.finfo(np.float16).max).any():
-        raise InvalidInputError(f"row with id {records.ids[far.argmax()]!r} overflows fp16")
+        raise InvalidInputError(f"row with id {records.ids[int(far.argmax())]!r} overflows fp16")
 
 
 def scalar_column(name: str, kind: int, holder: str, values: Sequence[Any]) -> Any:

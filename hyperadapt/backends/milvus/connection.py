@@ -138,7 +138,7 @@ def _put_off(reply: Any) -> bool:
 class Folder:
     """Milvus Lite on one folder. It locks the folder, so a process's connections share it."""
 
-    _open: ClassVar[dict[Path, "Folder"]] = {}
+    _open: ClassVar[dict[Path, Folder]] = {}
     _guard = threading.Lock()
 
     def __init__(self, path: Path) -> None:
@@ -153,7 +153,7 @@ class Folder:
         self.written: dict[str, int] = {}
 
     @classmethod
-    def acquire(cls, path: Path) -> "Folder":
+    def acquire(cls, path: Path) -> Folder:
         path = path.resolve()
         with cls._guard:
             folder = cls._open[path] = cls._open.get(path) or cls(path)

@@ -24,7 +24,7 @@ class NativeIndex(msgspec.Struct, frozen=True):
     search: dict[str, Any] = {}
 
     @classmethod
-    def of(cls, index: AnyIndex, dim: int, rows: int) -> "NativeIndex":
+    def of(cls, index: AnyIndex, dim: int, rows: int) -> NativeIndex:
         """`rows` is the size of a typical shell: Milvus indexes each segment by itself."""
         if isinstance(index, HNSW):
             return cls("HNSW", {"M": index.m, "efConstruction": index.ef_construction})
@@ -41,7 +41,7 @@ class NativeIndex(msgspec.Struct, frozen=True):
         return cls("FLAT")
 
     @classmethod
-    def described(cls, description: Any) -> "NativeIndex":
+    def described(cls, description: Any) -> NativeIndex:
         given = unpair(description.params)
         build = json.loads(given.get("params", "{}"))
         if "nlist" in given:  # beside `params` or within it, as the client chose

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from itertools import pairwise, starmap
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +22,8 @@ _NUMBERS_A_CALL = 1 << 20
 _LITE_NUMBERS_A_SCAN = 1 << 25  # it subtracts every query from every row at once
 _CALLS_AT_ONCE = 16
 
-Hits: TypeAlias = list[tuple[list[Any], Floats]]  # for each query, positions or keys, and scores
-Counter: TypeAlias = Callable[[Sequence[Scope], bool], list[int]]
+type Hits = list[tuple[list[Any], Floats]]  # for each query, positions or keys, and scores
+type Counter = Callable[[Sequence[Scope], bool], list[int]]
 
 
 @dataclass(slots=True)
@@ -101,7 +102,7 @@ class Round:
             keys = results.ids.str_id.data[:] or results.ids.int_id.data[:]
             scores = meaning(results.scores[:])
             ends = np.cumsum(results.topks[:] or [0] * request.nq).tolist()
-            spans = map(slice, [0, *ends], ends)
+            spans = starmap(slice, pairwise([0, *ends]))
             if keys_only or leg.wider:
                 named = [(keys[span], scores[span]) for span in spans]
                 where = leg.scope.expression if leg.wider else ""

@@ -227,7 +227,7 @@ class OwnStore(Reader):
 
     def _add(self, page: Page, rows: Any) -> list[int]:
         texts = [page.texts(field) for field in (ENTRY, ORIGINAL) if field in page.columns]
-        return list(map(rows.add, page.keys, *texts))
+        return list(map(rows.add, page.keys, *texts, strict=True))
 
 
 def name_in(notes: dict[str, str]) -> str:

@@ -28,7 +28,7 @@ class Scope:
     expression: str = ""
     partitions: tuple[str, ...] = ()
 
-    def where(self, expression: str) -> "Scope":
+    def where(self, expression: str) -> Scope:
         return Scope(both(self.expression, expression), self.partitions) if expression else self
 
 

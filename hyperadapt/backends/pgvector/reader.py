@@ -86,7 +86,7 @@ class Reader(Store):
         queries, fetched = self._run(request)
         slots, marks, scores, *columns = zip(*fetched, strict=True) if fetched else [()] * 4
         add = rows.add  # type: ignore[attr-defined]
-        hits = np.array(slots, np.int64), np.array(list(map(add, *columns)), np.int64)
+        hits = np.array(slots, np.int64), np.array(list(map(add, *columns, strict=True)), np.int64)
         keys = np.array(scores, np.float64)
         asked = [np.searchsorted(queries, probe.queries) for probe in probes]
         if request.shortlist:

@@ -131,7 +131,7 @@ class PgvectorStore(Reader):
             cursor.execute("SELECT pg_advisory_xact_lock(hashtext($1))", [MARK + self._name])
             try:
                 cursor.execute(named)
-            except (errors.DuplicateTable, errors.DuplicateObject, errors.UniqueViolation):
+            except errors.DuplicateTable, errors.DuplicateObject, errors.UniqueViolation:
                 raise self._missing() from None
             # With the name taken, no other draft of it can be published, alive or not.
             stem = self._header.table.rpartition("_")[0]
@@ -159,7 +159,7 @@ class PgvectorStore(Reader):
     def check(self, records: Records) -> None:
         if self._source.half:
             largest = np.abs(records.vectors).max(axis=1)
-            if len(rows := np.flatnonzero(largest > np.finfo(np.float16).max)):
+            if rows := np.flatnonzero(largest > np.finfo(np.float16).max).tolist():
                 raise InvalidInputError(
                     f"id {records.ids[rows[0]]!r} is too far out for fp16 storage: its record "
                     f"holds {largest[rows[0]]:.3g}. Use float32"

@@ -24,7 +24,7 @@ _WRITE: Json = {"wait": True, "ordering": models.WriteOrdering.MEDIUM}  # replic
 class ClientPoints(Points):
     remote = True
 
-    def __init__(self, catalog: "ClientCatalog", name: str, real: str) -> None:
+    def __init__(self, catalog: ClientCatalog, name: str, real: str) -> None:
         self.name, self._real, self._catalog = name, real, catalog
 
     def _calling(self) -> AbstractContextManager[QdrantClient]:

@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from hyperadapt.backends.base import Capabilities
 
-Json: TypeAlias = dict[str, Any]
-Fields: TypeAlias = bool | list[str]  # all of the payload or vectors, none, or these
+type Json = dict[str, Any]
+type Fields = bool | list[str]  # all of the payload or vectors, none, or these
 
 
 class Point(Protocol):

@@ -57,7 +57,7 @@ class QdrantStore(SearchedStore):
                 )
         if self.layout.index.storage == "fp16":
             largest = np.abs(records.vectors).max(axis=1)
-            for row in np.flatnonzero(largest > np.finfo(np.float16).max)[:1]:
+            for row in np.flatnonzero(largest > np.finfo(np.float16).max)[:1].tolist():
                 raise InvalidInputError(
                     f"the vector of {records.ids[row]!r} overflows fp16 storage"
                 )

@@ -1,7 +1,7 @@
 """What `choose` measured, and what follows from it. docs/choose-a-backend.md has the fields."""
 
 from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -9,7 +9,7 @@ from msgspec import Struct
 from hyperadapt.checks.report import DataFile
 
 FORMAT = 1
-Kind: TypeAlias = Literal["embedded", "server"]
+type Kind = Literal["embedded", "server"]
 KINDS: tuple[Kind, ...] = ("embedded", "server")
 _CLEAR_LEAD = 1.1
 
@@ -33,7 +33,7 @@ class Speed(Struct, frozen=True):
     high: float
     timings: int
 
-    def clearly_above(self, other: "Speed") -> bool:
+    def clearly_above(self, other: Speed) -> bool:
         return self.low > other.high and self.median > _CLEAR_LEAD * other.median
 
 

@@ -58,11 +58,11 @@ def ranking(answers: Answers) -> Compared:
             "leave out nothing nearer, but for rounding",
         )
     else:
-        return real.sum(), f"{len(rows)} answers ascend"
+        return int(real.sum()), f"{len(rows)} answers ascend"
     if (query := _first(missing)) is not None:
         detail = f"an exact search left out a nearer row for {missing.sum()} of {len(rows)} queries"
         raise _unlike_oracle(detail, answers, query)
-    return real.sum(), f"{len(rows)} answers ascend and {claim}"
+    return int(real.sum()), f"{len(rows)} answers ascend and {claim}"
 
 
 @clause("score")
@@ -85,8 +85,8 @@ def score(answers: Answers, native: ViolationError | None, native_scores: int) -
         raise native
     held = f"{real.sum():,} distances are the spec's own; "
     if bounds.is_bounded(answers.items.plan):
-        return real.sum(), held + f"{native_scores:,} native scores are within their bound"
-    return real.sum(), held + "native scores have no bound in this storage"
+        return int(real.sum()), held + f"{native_scores:,} native scores are within their bound"
+    return int(real.sum()), held + "native scores have no bound in this storage"
 
 
 def recall(recalls: Floats, radii: Floats, target: float) -> Finding:
@@ -113,7 +113,7 @@ def _recall(recalls: Floats, radii: Floats, target: float) -> Compared:
                 f"recall@{K} is {found.mean:.3f} {place}, short of {least:.4g}",
                 f"{least:.4g} or more",
                 f"{found.lower:.3f} to {found.upper:.3f}; {recalls[worst]:.2g} for this query",
-                worst,
+                int(worst),
             )
     return len(recalls), f"recall@{K} is {recalls.mean():.4f} on {len(recalls):,} queries"
 

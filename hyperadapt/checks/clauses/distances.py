@@ -20,7 +20,7 @@ def distance(reference: Reference, space: Space | None = None) -> Compared:
     space, corpus = space or reference.space, reference.corpus
     by_radius = np.argsort(reference.x.radius)
     chosen = np.unique(by_radius[np.linspace(0, len(by_radius) - 1, _QUERIES).astype(int)])
-    for query in chosen:
+    for query in chosen.tolist():
         x = corpus.queries[query]
         if (to_itself := float(space.distance(x, x))) != 0:
             raise ViolationError("a point is not at distance 0 from itself", 0, to_itself, query)

@@ -16,7 +16,7 @@ class Baseline:
     folder: Path  # that the report is in
 
     @classmethod
-    def of(cls, report: Report, folder: Path, engine: str, name: str | None = None) -> "Baseline":
+    def of(cls, report: Report, folder: Path, engine: str, name: str | None = None) -> Baseline:
         """The report's target of this engine. `name` picks one of several."""
         alike = [target for target in report.targets if target.engine == engine]
         if not alike:

@@ -94,7 +94,7 @@ def _without_kept(report: Report) -> Report:
     return replace(report, targets=[replace(target, cells=plain, kept_in=None)])
 
 
-def _run(work: "Gate", target: Target) -> Outcome:
+def _run(work: Gate, target: Target) -> Outcome:
     for baseline in filter(None, [work.baseline, work.keeper]):
         baseline.refuse_other_data(work.references)
     with ExitStack() as stack:

@@ -77,7 +77,7 @@ def audit(
     raise typer.Exit(found.exit_status)
 
 
-def _print(found: "Audit", plan: str) -> None:
+def _print(found: Audit, plan: str) -> None:
     terminal.say(
         f"{found.name!r}: {found.rows:,} rows, {plan}\n{found.off_manifold.count:,} off the "
         f"manifold, {found.stale_norms.count:,} with a stale norm"

@@ -99,7 +99,7 @@ def settings_of(
     builds: int | None,
     only: list[str] | None,
     reading: options.Reading,
-) -> "Settings":
+) -> Settings:
     """The work that these options describe, for `check` and for `gate`."""
     from hyperadapt.checks import profiles
     from hyperadapt.checks.report import DataFile
@@ -125,7 +125,7 @@ def settings_of(
     )  # fmt: skip
 
 
-def _print(report: "Report", out: Path | None) -> None:
+def _print(report: Report, out: Path | None) -> None:
     """Every figure of one target; of several, only the recalls, so that it fits a screen."""
     from hyperadapt.checks.render import tables
 

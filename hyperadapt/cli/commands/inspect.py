@@ -45,7 +45,7 @@ def inspect(
     raise typer.Exit(0 if report.sound else 1)
 
 
-def _print(report: "Inspection") -> None:
+def _print(report: Inspection) -> None:
     if report.candidates:
         terminal.say()
         rows = [(each.verdict, each.options, each.why) for each in report.candidates]
@@ -57,7 +57,7 @@ def _print(report: "Inspection") -> None:
         terminal.say("\n" + "\n".join(map(str, report.findings)))
 
 
-def _print_histogram(radii: "Histogram") -> None:
+def _print_histogram(radii: Histogram) -> None:
     terminal.say()
     rows = [
         (f"{low:.4g} to {high:.4g}", f"{count:,}", "#" * -(-_BAR * count // max(radii.counts)))

@@ -73,7 +73,7 @@ def _band(text: str | None) -> tuple[float, float] | None:
         raise InvalidInputError(f"--radius takes LOW:HIGH, such as 2:5, not {text!r}") from None
 
 
-def _answer(query: "Id", hits: "Hits") -> dict[str, Any]:
+def _answer(query: Id, hits: Hits) -> dict[str, Any]:
     return {
         "query": query,
         "ids": hits.ids,
