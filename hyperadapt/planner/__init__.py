@@ -63,7 +63,7 @@ def choose(
         last, most = candidate not in others[:-1], _most_effort(candidate, sure)
         most = most if last else min(most, _RISE_BEFORE_MOVING_ON * candidate.plan.tuning.effort)
         # Scanning the unusual queries, and as many that stray, may double the cost.
-        cheap = any(2 * UNUSUAL * scan.cost <= candidate.cost for scan in scans)
+        cheap = all(2 * UNUSUAL * scan.cost <= candidate.cost for scan in scans)
         scanning = (last or cheap) and _may_scan_some(candidate.plan, engine)
         store = realise(candidate.plan)
         plan, met = tuner.tune(store, candidate.plan, most, patient=last, scans=scanning)
