@@ -96,6 +96,11 @@ class Searcher:
         `observe` is shown every request and its answer. Their query numbers start again from 0
         every 1,024 queries.
         """
+        if k < PLANNING_K and self.plan.tuning.suspect:  # only the tenth shows a strayed answer
+            found, positions, keys = self.nearest(
+                x, PLANNING_K, where, rescore=rescore, observe=observe
+            )
+            return found, positions[:, :k], keys[:, :k]
         found = Decoded(self.store.rows(), self.plan.strategy, rescore)
         parts = []
         for start in range(0, len(x), _QUERIES_AT_ONCE):

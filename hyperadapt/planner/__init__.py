@@ -73,9 +73,8 @@ def choose(
     best = max(tried, key=lambda plan: plan.recall or 0)
     if best is not tried[-1]:
         realise(best)
-    return replace(
-        best, reason="It falls short of the target, and nothing tried did better."
-    ), False
+    reason = "It falls short of the target for some k or kind of query, and nothing did better."
+    return replace(best, reason=reason), False
 
 
 def _may_scan_some(plan: Plan, engine: Capabilities) -> bool:

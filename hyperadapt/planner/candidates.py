@@ -25,7 +25,7 @@ _NEAR_TIE = 1.08
 _INNER_ROWS = (150, 600)
 # A shell that one probe returns whole spares a second round for the points nearest the origin.
 _CENTRE_ROWS = 12
-_CORE_ROWS = (1000, 4000)
+_CORE_ROWS = (500, 1000, 4000)
 _THIN, _LEAST_THICKNESS = 1.0, 1e-5  # in radius: of all rows, and of an inner shell among them
 _NARROW = 64  # dimensions; with more, clusters overlap too much for IVF to beat a graph
 

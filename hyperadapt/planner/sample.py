@@ -32,7 +32,14 @@ class Sample:
 
     @classmethod
     def draw(
-        cls, data: Dataset, count: int, seed: int, given: Points | None, *, moved: bool
+        cls,
+        data: Dataset,
+        count: int,
+        seed: int,
+        given: Points | None,
+        *,
+        moved: bool,
+        k: int = PLANNING_K,
     ) -> Sample:
         """About `count` like the user's queries and, if `moved`, half as many unlike the rows."""
         random = np.random.default_rng(seed)
@@ -44,8 +51,13 @@ class Sample:
         if moved:
             parts |= _moved(data, max(count - sum(map(len, parts.values())), count // 2), random)
         x = concatenate(list(parts.values()))
-        _, keys = nearest(x, map(data.points, data.batches()), PLANNING_K + 1)
+        _, keys = nearest(x, map(data.points, data.batches()), k + 1)
+        keys = np.pad(keys, ((0, 0), (0, k + 1 - keys.shape[1])), constant_values=np.inf)
         return cls(x, np.repeat(list(parts), list(map(len, parts.values()))), keys)
+
+    @property
+    def k(self) -> int:
+        return int(self.true_keys.shape[1]) - 1
 
     def expected_keys(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """The typical key of the last neighbour by a query's gap, as `Tuning` keeps it."""
@@ -78,8 +90,7 @@ class Sample:
         return float(np.quantile(ratios[self.kinds == self.kinds.min()], 1 - UNUSUAL))
 
     def recalls(self, searcher: Searcher, observe: Observer | None = None) -> Floats:
-        _, _, keys = searcher.nearest(self.x, PLANNING_K + 1, observe=observe)
-        keys = np.pad(keys, ((0, 0), (0, PLANNING_K + 1 - keys.shape[1])), constant_values=np.inf)
+        _, _, keys = searcher.nearest(self.x, self.k + 1, observe=observe)
         found, true = (
             key_to_distance(self._without_self(table), self.x.gap[:, None])
             for table in (keys, self.true_keys)
@@ -88,13 +99,13 @@ class Sample:
 
     def judge(self, recalls: Floats, target: float) -> tuple[Measured, bool]:
         """The figures, and whether they show the target to be met."""
-        overall = agreement.estimate(recalls, PLANNING_K)
+        overall = agreement.estimate(recalls, self.k)
         kinds = [self.kinds == kind for kind in np.unique(self.kinds)]
         bands = agreement.radius_bands(self.x.radius)
         worst = min(float(recalls[band].mean()) for band in bands)
         source = "; ".join(_SOURCES[self.kinds[kind][0]].format(kind.sum()) for kind in kinds)
         # Moved rows can be the easier, and must not make up for the others.
-        usual = agreement.estimate(recalls[self.kinds <= ROWS], PLANNING_K)
+        usual = agreement.estimate(recalls[self.kinds <= ROWS], self.k)
         met = (
             (overall.lower >= target or (overall.mean == 1 and len(recalls) * (1 - target) < 0.3))
             and (usual.lower >= target or usual.mean == 1)
@@ -104,7 +115,7 @@ class Sample:
         return Measured(overall.mean, overall.lower, worst, len(recalls), source), bool(met)
 
     def _without_self(self, keys: Floats) -> Floats:
-        keys = np.pad(keys, ((0, 0), (0, PLANNING_K + 1 - keys.shape[1])), constant_values=np.inf)
+        keys = np.pad(keys, ((0, 0), (0, self.k + 1 - keys.shape[1])), constant_values=np.inf)
         itself = (self.kinds == ROWS) & (keys[:, 0] == 0)
         return np.where(itself[:, None], keys[:, 1:], keys[:, :-1])
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -17,6 +18,7 @@ _LONGEST_SHORTLIST = 2048
 _MOST_EFFORT = 2048
 _FIRST_QUERIES, _CONFIRMING_QUERIES, _MOST_QUERIES = 400, 1200, 5000
 _STEP, _STEP_OF_LISTS = 1.6, 1.4
+_LONG_K, _LONG_QUERIES, _LONG_TRIES = 100, 200, 4
 _PQ_MARGIN = 3  # steps
 
 
@@ -65,7 +67,7 @@ class Tuner:
             measured, met = sample.judge(recalls, plan.asked.recall)
             plan = replace(plan, measured=measured)
             if met and not unconfirmed:
-                return self._with_margin(plan), True
+                return self._fit_for_long_answers(store, self._with_margin(plan), most_effort)
             if met:
                 # These settings were picked for passing on these queries, so fresh ones decide.
                 number, unconfirmed, best = number + 1, False, replace(plan, measured=None)
@@ -87,6 +89,26 @@ class Tuner:
             moved = not plan.asked.strategy
             self._samples.append(Sample.draw(self.data, count, number + 1, self.given, moved=moved))
         return self._samples[number]
+
+    def _fit_for_long_answers(self, store: Store, plan: Plan, most: float) -> tuple[Plan, bool]:
+        """A graph can miss a small cluster nearby, which only a larger k would have wanted."""
+        fixed = plan.asked.strategy or plan.index.effort
+        room = min(len(self.data) // 10, self.engine.max_limit)
+        if plan.index.kind != "hnsw" or fixed or room <= _LONG_K:
+            return plan, True
+        sample = self._long_sample
+        for _ in range(_LONG_TRIES):
+            recalls = sample.recalls(Searcher(store, plan, self.engine))
+            if sample.judge(recalls, plan.asked.recall)[1]:
+                return plan, True
+            if (harder := self._harder(plan, most)) is None:
+                break
+            plan = harder
+        return plan, False
+
+    @cached_property
+    def _long_sample(self) -> Sample:
+        return Sample.draw(self.data, _LONG_QUERIES, 0, self.given, moved=False, k=_LONG_K)
 
     def _with_margin(self, plan: Plan) -> Plan:
         """PQ blurs real queries more than any made from the rows that trained its codes."""

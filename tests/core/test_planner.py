@@ -113,7 +113,7 @@ def test_clusters_that_a_graph_cuts_off_are_found_by_a_scan(monkeypatch):
     ball = tree.space.points(tree.vectors).ball
     apart = cdist(ball[-300:], ball)
     near, around = ((apart < reach).sum(axis=1) for reach in (0.1, 0.2))
-    lost = ball[-300:][(near == around) & (near < 600)]  # in small clusters that stand alone
+    lost = ball[-300:][(near == around) & (near > 100) & (near < 600)]  # clusters that stand alone
 
     def add_most(shell, vectors, positions):
         kept = cdist(vectors[:, :10], lost).min(axis=1) > 0.1
