@@ -44,7 +44,9 @@ def on_qdrant_edge(uri, ball, weights):
         config = edge.EdgeConfig(
             edge.EdgeVectorParams(ball.shape[1], edge.Distance.Euclid),
             on_disk_payload=False,
-            hnsw_config=edge.HnswIndexConfig(LINKS, BUILD_EFFORT, full_scan_threshold=10),
+            hnsw_config=edge.HnswIndexConfig(
+                LINKS, BUILD_EFFORT, 10, indexing_algorithm=edge.IndexingAlgorithm.Hnsw
+            ),
             optimizers=edge.EdgeOptimizersConfig(indexing_threshold=1, default_segment_number=1),
         )
         shard = edge.EdgeShard.create(folder, config)

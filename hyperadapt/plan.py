@@ -13,7 +13,7 @@ from hyperadapt.indexes import AnyIndex
 from hyperadapt.spec.points import Points
 from hyperadapt.spec.spaces import AnySpace
 from hyperadapt.strategies import AnyStrategy
-from hyperadapt.strategies.base import Budget, scaled_effort
+from hyperadapt.strategies.base import STEEPNESS, Budget, scaled_effort
 
 FORMAT = 1
 PLANNING_K = 10
@@ -24,6 +24,7 @@ class Tuning(msgspec.Struct, frozen=True):
 
     shortlist: int = 16
     effort: int = 32  # `ef` or `nprobe`
+    steepness: float = STEEPNESS  # the effort rises as this power of k
     scanned: tuple[int, ...] = ()  # shells too small to be worth the index
     wide: tuple[int, ...] = ()  # shells whose first list is twice as long
     lead: float = 1.0  # the first round aims at this many times the expected key
@@ -148,7 +149,8 @@ class Budgets:
         if plan.strategy.ordered and not (rescore or plan.strategy.certified):
             limit = k
         fixed, most_effort = plan.index.effort, self.engine.max_effort
-        effort = fixed or min(scaled_effort(plan.tuning.effort, growth), most_effort)
+        scaled = scaled_effort(plan.tuning.effort, growth, plan.tuning.steepness)
+        effort = fixed or min(scaled, most_effort)
         expected = suspect = None
         if len(self._log_gaps):
             expected = np.exp(np.interp(np.log(x.gap), self._log_gaps, self._log_keys))

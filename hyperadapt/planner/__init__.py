@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hyperadapt.backends.base import Capabilities, Store
 from hyperadapt.dataset import Dataset
-from hyperadapt.indexes import AnyIndex
+from hyperadapt.indexes import HNSW, AnyIndex
 from hyperadapt.plan import Asked, Plan
 from hyperadapt.planner.candidates import FEW_ROWS, ranked
 from hyperadapt.planner.prices import Candidate
@@ -20,6 +20,7 @@ _LISTS_TO_TRY = 3
 _LIST_ALLOWANCE = 1.4  # times the price of a graph, which assumes the least effort
 _INDEXES_TO_TRY = 3
 _INDEXES_BEFORE_REFUSING = 8  # where there is no scan to fall back on
+_CARE = 3
 _RISE_BEFORE_MOVING_ON = 12  # in effort; by then the next layout is likely to be cheaper
 
 
@@ -44,6 +45,8 @@ def choose(
     end = next((at for at, candidate in enumerate(ranking) if candidate in scans), len(ranking))
     lists = [c for c in ranking[:end] if c.plan.index.kind == "ivf" and index is None]
     others = [c for c in ranking[:end] if c not in lists]
+    if others and index is None and "flat" in engine.indexes:  # or else its graph is for good
+        others.insert(1, _built_with_care(others[0]))
     others = others[: _INDEXES_TO_TRY if scans else _INDEXES_BEFORE_REFUSING]
     tuner = Tuner(data, engine, given)
     tried: list[Plan] = []
@@ -75,6 +78,14 @@ def choose(
         realise(best)
     reason = "It falls short of the target for some k or kind of query, and nothing did better."
     return replace(best, reason=reason), False
+
+
+def _built_with_care(candidate: Candidate) -> Candidate:
+    """A longer search for each row's links joins up tight clusters, and needs no new rows."""
+    plan = candidate.plan
+    assert isinstance(plan.index, HNSW)
+    index = replace(plan.index, ef_construction=_CARE * plan.index.ef_construction)
+    return Candidate(replace(plan, index=index), candidate.cost, candidate.index_cost)
 
 
 def _may_scan_some(plan: Plan, engine: Capabilities) -> bool:

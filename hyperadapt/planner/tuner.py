@@ -13,12 +13,14 @@ from hyperadapt.plan import PLANNING_K, Plan
 from hyperadapt.planner.sample import Sample
 from hyperadapt.search import Searcher
 from hyperadapt.spec.points import Points
+from hyperadapt.strategies.base import STEEPNESS
 
 _LONGEST_SHORTLIST = 2048
 _MOST_EFFORT = 2048
 _FIRST_QUERIES, _CONFIRMING_QUERIES, _MOST_QUERIES = 400, 1200, 5000
 _STEP, _STEP_OF_LISTS = 1.6, 1.4
-_LONG_K, _LONG_QUERIES, _LONG_TRIES = 100, 200, 4
+_LONG_K, _LONG_QUERIES = 100, 200
+_STEEPNESSES = (STEEPNESS, 1.15, 1.45, 1.75)  # each doubles the effort at that k
 _PQ_MARGIN = 3  # steps
 
 
@@ -67,7 +69,7 @@ class Tuner:
             measured, met = sample.judge(recalls, plan.asked.recall)
             plan = replace(plan, measured=measured)
             if met and not unconfirmed:
-                return self._fit_for_long_answers(store, self._with_margin(plan), most_effort)
+                return self._fit_for_long_answers(store, self._with_margin(plan))
             if met:
                 # These settings were picked for passing on these queries, so fresh ones decide.
                 number, unconfirmed, best = number + 1, False, replace(plan, measured=None)
@@ -90,20 +92,18 @@ class Tuner:
             self._samples.append(Sample.draw(self.data, count, number + 1, self.given, moved=moved))
         return self._samples[number]
 
-    def _fit_for_long_answers(self, store: Store, plan: Plan, most: float) -> tuple[Plan, bool]:
+    def _fit_for_long_answers(self, store: Store, plan: Plan) -> tuple[Plan, bool]:
         """A graph can miss a small cluster nearby, which only a larger k would have wanted."""
         fixed = plan.asked.strategy or plan.index.effort
         room = min(len(self.data) // 10, self.engine.max_limit)
         if plan.index.kind != "hnsw" or fixed or room <= _LONG_K:
             return plan, True
         sample = self._long_sample
-        for _ in range(_LONG_TRIES):
+        for steepness in _STEEPNESSES:
+            plan = replace(plan, tuning=replace(plan.tuning, steepness=steepness))
             recalls = sample.recalls(Searcher(store, plan, self.engine))
             if sample.judge(recalls, plan.asked.recall)[1]:
                 return plan, True
-            if (harder := self._harder(plan, most)) is None:
-                break
-            plan = harder
         return plan, False
 
     @cached_property

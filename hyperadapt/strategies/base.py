@@ -17,6 +17,7 @@ from hyperadapt.spec.spaces import AnySpace, Space, checked_space
 
 _FIT_NUMBERS = 1 << 22
 WIDENING = 4
+STEEPNESS = 0.85
 
 
 @dataclass(slots=True)
@@ -44,9 +45,9 @@ class Budget:
         return Probe(shell, queries, vectors, limit, effort, exact)
 
 
-def scaled_effort(effort: int, growth: float) -> int:
+def scaled_effort(effort: int, growth: float, steepness: float = STEEPNESS) -> int:
     """A list that is `growth` times as long needs nearly that much more search."""
-    return effort if growth <= 1 else math.ceil(effort * growth**0.85)
+    return effort if growth <= 1 else math.ceil(effort * growth**steepness)
 
 
 @dataclass(slots=True)

@@ -65,7 +65,8 @@ class ClientCatalog(Catalog):
         )
         with self.calling():
             self._version = client.info().version
-        if tuple(map(int, re.findall(r"\d+", self._version)[:2])) < OLDEST_SERVER:
+        self.release = tuple(map(int, re.findall(r"\d+", self._version)[:2]))
+        if self.release < OLDEST_SERVER:
             oldest = ".".join(map(str, OLDEST_SERVER))
             raise UnsupportedError(f"Qdrant {self._version} is too old: use {oldest} or later")
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from qdrant_client import QdrantClient, models
 
 from hyperadapt.backends.qdrant.driver import Description, Fields, Json, Points
+from hyperadapt.backends.qdrant.schema import ALGORITHM
 from hyperadapt.errors import (
     BackendError,
 )
@@ -114,6 +115,8 @@ class ClientPoints(Points):
 
     def index(self, config: Json, hnsw: Json) -> None:
         rows = self.count(None)
+        if self._catalog.release < (1, 21) or ALGORITHM not in models.HnswConfigDiff.model_fields:
+            hnsw = {setting: value for setting, value in hnsw.items() if setting != ALGORITHM}
         with self._calling() as client:
             client.update_collection(
                 self._real,

@@ -6,6 +6,7 @@ import numpy as np
 import qdrant_edge
 
 from hyperadapt.backends.qdrant.driver import Json
+from hyperadapt.backends.qdrant.schema import ALGORITHM
 
 edge: Any = qdrant_edge  # its stubs do not describe its constructors truly
 
@@ -85,6 +86,16 @@ def _point(point: Json) -> Any:
 
 def payload_index(index: Json) -> Any:
     return _PAYLOAD_INDEXES[index["type"]](**{k: v for k, v in index.items() if k != "type"})
+
+
+def supported(hnsw: Json) -> Json:
+    return {k: v for k, v in hnsw.items() if k != ALGORITHM or hasattr(edge, "IndexingAlgorithm")}
+
+
+def hnsw_config(hnsw: Json) -> Any:
+    if ALGORITHM in hnsw:
+        hnsw = hnsw | {ALGORITHM: getattr(edge.IndexingAlgorithm, hnsw[ALGORITHM].title())}
+    return edge.HnswIndexConfig(**hnsw)
 
 
 def vector_params(config: Json) -> Any:

@@ -173,7 +173,7 @@ class EdgePoints(Points):
     def index(self, config: Json, hnsw: Json) -> None:
         with self._held():
             self._loaded()
-            known = self._config().get("hnsw_config") or {}
+            known, hnsw = self._config().get("hnsw_config") or {}, edge_models.supported(hnsw)
             if any(known.get(setting) != value for setting, value in hnsw.items()):
                 self._unload()  # only loading takes a new configuration
                 optimizers = edge.EdgeOptimizersConfig(
@@ -183,7 +183,7 @@ class EdgePoints(Points):
                 )
                 settings = edge.EdgeConfig(
                     edge_models.vector_params(config),
-                    hnsw_config=edge.HnswIndexConfig(**hnsw),
+                    hnsw_config=edge_models.hnsw_config(hnsw),
                     optimizers=optimizers,
                 )
                 self._shard = edge.EdgeShard.load(str(self.folder), settings)

@@ -12,6 +12,7 @@ from hyperadapt.indexes import HNSW
 
 ENTRY, ORIGINAL, SHELL, WEIGHT = "entry", "original", "shell", "weight"
 TAGS, NUMBERS = "tags", "numbers"
+ALGORITHM = "indexing_algorithm"  # drivers leave it out for versions that have only one
 DISTANCES = {"l2": "Euclid", "ip": "Dot", "cosine": "Cosine"}
 INDEXES = frozenset({"flat", "flat-fp16", "hnsw", "hnsw-fp16", "hnsw-sq8", "hnsw-pq"})
 LINKS = 32  # with 16, a shell's graph falls into pieces on tight clusters
@@ -57,6 +58,8 @@ def hnsw_config(layout: Layout, index: HNSW) -> Json:
         "m": index.m if layout.shells == 1 else max(index.m // 2, 2),
         "payload_m": 0 if layout.shells == 1 else index.m,
         "ef_construct": max(index.ef_construction, 4),
+        # The default from 1.21, PiPNN, loses a third of the neighbours on a tree of tight clusters.
+        ALGORITHM: "hnsw",
         "full_scan_threshold": max(_SCANNED_ROWS * vector_bytes(layout) >> 10, _LEAST_THRESHOLD),
     }
 
