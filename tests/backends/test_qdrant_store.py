@@ -8,6 +8,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+import qdrant_edge
 from qdrant_client import QdrantClient, models
 from qdrant_client.conversions.conversion import GrpcToRest, RestToGrpc
 
@@ -185,6 +186,14 @@ def test_a_round_is_one_call_that_survives_grpc(client, local, monkeypatch):
     answer = store.search(request, store.rows())
     assert len(calls) == 1
     np.testing.assert_array_equal(answer.found[0].positions, expected.found[0].positions)
+
+
+def test_graphs_are_not_left_to_the_engine_s_default_algorithm(edge):
+    data = vectors(0, 1000)
+    store = filled(edge, records(data, np.zeros(len(data), int)), 1)
+    saved = json.loads((store._points.folder / "edge_config.json").read_text())["hnsw_config"]
+    has_a_choice = hasattr(qdrant_edge, "IndexingAlgorithm")
+    assert saved.get("indexing_algorithm") == ("hnsw" if has_a_choice else None)
 
 
 def test_graphs_keep_count_and_recall_under_filters_and_deletes(edge):
