@@ -11,7 +11,7 @@ from hyperadapt.indexes import IVF
 from hyperadapt.plan import Plan, Tuning
 from hyperadapt.spec.points import Floats, Ints, Mask
 
-_DOUBT, _DOUBT_OF_LISTS = 8, 2  # how much more effort a thick shell may take
+_DOUBT = 8  # how much more effort a thick shell may take
 _ROWS_TO_OPEN_LISTS = 600  # what an IVF probe costs before it reads a row
 
 
@@ -40,9 +40,11 @@ class Work:
 
 
 class Prices:
-    """Its arrays have an entry for each shell."""
+    """Its arrays have an entry for each shell. `excess` is how much too thick each one is."""
 
-    def __init__(self, plan: Plan, costs: Costs, sizes: Floats, thick: Mask, small: Mask) -> None:
+    def __init__(
+        self, plan: Plan, costs: Costs, sizes: Floats, excess: Floats, small: Mask
+    ) -> None:
         self._plan, self._costs, self._sizes = plan, costs, sizes
         layout = plan.layout
         self._is_l2 = is_l2 = np.array(layout.metrics) == "l2"
@@ -51,16 +53,17 @@ class Prices:
         breadth = 1 + layout.dim / 64
         if isinstance(plan.index, IVF) and costs.listed_row:
             lists = np.array([plan.index.lists(int(size)) for size in sizes])
-            step, doubt = costs.listed_row * breadth * sizes / lists, _DOUBT_OF_LISTS
+            step = costs.listed_row * breadth * sizes / lists
+            doubt = np.minimum(2**excess, _DOUBT)
             self._start = costs.listed_row * (breadth * lists + _ROWS_TO_OPEN_LISTS)
         else:
             step = costs.effort * np.log2(sizes + 2) / math.log2(100_000) * breadth
-            self._start, doubt = np.zeros(len(sizes)), _DOUBT
+            self._start, doubt = np.zeros(len(sizes)), np.where(excess > 0, _DOUBT, 1.0)
         self._scanned = ~is_l2 | (self._scan < 2 * (self._start + step * plan.tuning.effort))
         self._scanned[np.argmax(sizes * is_l2)] = not is_l2.any()
         self._scanned |= plan.index.kind == "flat"
         self.tried = ~self._scanned & small & (plan.index.kind == "hnsw")  # given a graph
-        self._step = step * np.where(thick & ~self.tried, doubt, 1)
+        self._step = step * np.where(self.tried, 1, doubt)
 
     def of(self, work: Work) -> Candidate:
         plan, costs, shell = self._plan, self._costs, work.shell

@@ -18,7 +18,7 @@ from hyperadapt.planner.prices import Candidate, Prices, Work, numbers
 from hyperadapt.planner.sample import Sample
 from hyperadapt.probes import Answer
 from hyperadapt.search import Searcher
-from hyperadapt.spec.points import Mask, Points
+from hyperadapt.spec.points import Floats, Mask, Points
 from hyperadapt.strategies import Native, Shells
 from hyperadapt.strategies.shells import span
 
@@ -56,9 +56,9 @@ class Trial:
         for records in self._data.records(plan):
             store.upsert(records)
             counts += np.bincount(records.shells, minlength=layout.shells)
-        sizes, thick = counts * (self._rows / len(self._data)), self._too_thick(plan)
+        sizes, excess = counts * (self._rows / len(self._data)), self._excess(plan)
         small = (counts > 0) & (counts * layout.dim <= _NUMBERS_FOR_A_GRAPH)
-        prices = [Prices(each, self._costs, sizes, thick, small) for each in plans]
+        prices = [Prices(each, self._costs, sizes, excess, small) for each in plans]
         tried = np.any([each.tried for each in prices], axis=0)
         store.index_shells(HNSW(), np.flatnonzero(tried).tolist())
 
@@ -93,7 +93,8 @@ class Trial:
         rise = effort / plan.tuning.effort
         return Work(plan.tuning, missed, sum(trips) / count, shell, queries / count, limit, rise)
 
-    def _too_thick(self, plan: Plan) -> Mask:
+    def _excess(self, plan: Plan) -> Floats:
         edges = plan.strategy.edges or () if isinstance(plan.strategy, Shells) else ()
         thickness = np.diff(np.clip([0, *edges, np.inf], *self._span))
-        return (thickness > _THICKEST_SHELL) & (self._data.dim > 2)
+        excess: Floats = np.maximum(thickness - _THICKEST_SHELL, 0) * (self._data.dim > 2)
+        return excess
