@@ -31,7 +31,7 @@ def main(source: str, picture: Path):
 
     auto = ha.connect().create("c", corpus.vectors, space=corpus.space).plan.strategy
     ladders = {
-        "hyperadapt auto, ef 16 to 128": (auto, [ha.HNSW(ef=ef) for ef in (16, 32, 64, 128)]),
+        "hyperadapt auto, 1 to 16 lists": (auto, [ha.IVF(nprobe=n) for n in (1, 2, 4, 16)]),
         "lift, scanned": (ha.Lift(), [ha.Flat()]),
     }
     lines = {

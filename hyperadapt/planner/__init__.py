@@ -20,7 +20,7 @@ _LISTS_TO_TRY = 3
 _LIST_ALLOWANCE = 1.4  # times the price of a graph, which assumes the least effort
 _INDEXES_TO_TRY = 3
 _INDEXES_BEFORE_REFUSING = 8  # where there is no scan to fall back on
-_CARE = 3
+_CARE = 3  # times the effort of a build; not worth it unless a scan is as much slower
 _RISE_BEFORE_MOVING_ON = 12  # in effort; by then the next layout is likely to be cheaper
 
 
@@ -45,7 +45,8 @@ def choose(
     end = next((at for at, candidate in enumerate(ranking) if candidate in scans), len(ranking))
     lists = [c for c in ranking[:end] if c.plan.index.kind == "ivf" and index is None]
     others = [c for c in ranking[:end] if c not in lists]
-    if others and index is None and "flat" in engine.indexes:  # or else its graph is for good
+    rebuilds = index is None and "flat" in engine.indexes  # or else its graph is for good
+    if others and rebuilds and all(scan.cost > _CARE * others[0].cost for scan in scans):
         others.insert(1, _built_with_care(others[0]))
     others = others[: _INDEXES_TO_TRY if scans else _INDEXES_BEFORE_REFUSING]
     tuner = Tuner(data, engine, given)
